@@ -1,0 +1,1 @@
+"""Tooth poses and implant positions for whole archives of dental scans."""

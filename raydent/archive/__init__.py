@@ -1,0 +1,1 @@
+"""Storage, and finding scans and labels in it."""

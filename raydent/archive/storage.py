@@ -1,0 +1,89 @@
+"""Local folders and S3 behind one set of functions. A URL is a local path or `s3://bucket/key`."""
+
+import json
+import os
+import posixpath
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any
+
+import fsspec
+
+
+def is_remote(url: str) -> bool:
+    return url.startswith("s3://")
+
+
+def absolute(url: str | os.PathLike[str]) -> str:
+    """The spelling that means the same in every process."""
+    url = os.fspath(url)
+    return url.rstrip("/") if is_remote(url) else str(Path(url).expanduser().resolve())
+
+
+def join(url: str, *parts: str) -> str:
+    return posixpath.join(url, *parts)
+
+
+def filesystem(url: str) -> fsspec.AbstractFileSystem:
+    """Credentials and the endpoint come from the standard AWS settings, so no secret passes through us."""
+    if not is_remote(url):
+        return fsspec.filesystem("file")
+    patience = {"retries": {"max_attempts": 8, "mode": "standard"}, "max_pool_connections": 32}
+    return fsspec.filesystem("s3", use_listings_cache=False, config_kwargs=patience)
+
+
+def exists(url: str) -> bool:
+    return bool(filesystem(url).exists(url))
+
+
+def is_file(url: str) -> bool:
+    return bool(filesystem(url).isfile(url))
+
+
+def names_in(url: str) -> list[str]:
+    """The sorted names directly under a folder; none if it does not exist."""
+    try:
+        return sorted(posixpath.basename(path) for path in filesystem(url).ls(url, detail=False))
+    except FileNotFoundError:
+        return []
+
+
+def read_bytes(url: str) -> bytes:
+    return bytes(filesystem(url).cat_file(url))
+
+
+def write_bytes(url: str, content: bytes | memoryview) -> None:
+    """Readers see the old file or the whole new one, even after a kill or a full disk."""
+    if is_remote(url):
+        filesystem(url).pipe_file(url, bytes(content))
+        return
+    path = Path(url)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_json(url: str) -> Any:
+    return json.loads(read_bytes(url))
+
+
+def write_json(url: str, value: Any) -> None:
+    write_bytes(url, (json.dumps(value, indent=1) + "\n").encode())
+
+
+def remove(url: str) -> None:
+    """Remove a file, or a folder with all that is in it, if it exists."""
+    # Not `rm`: it would take brackets and stars in the path for a pattern.
+    if not is_remote(url) and Path(url).is_dir():
+        shutil.rmtree(url)
+        return
+    for path in filesystem(url).find(url):
+        filesystem(url).rm_file(path)

@@ -1,0 +1,124 @@
+"""Users' label tables and manifests, as CSV or Parquet, read as text and converted column by column."""
+
+import csv
+import io
+import math
+import unicodedata
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raydent.archive import storage
+from raydent.errors import UsageError
+
+_DELIMITERS = ",;\t"
+_HEADER_WITHIN_LINES = 20
+
+
+@dataclass(frozen=True)
+class Table:
+    """Stripped text cells under lower-case column names; `lines` locates each row for messages."""
+
+    name: str
+    columns: dict[str, list[str]]
+    lines: list[int]
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def has(self, *names: str) -> bool:
+        return all(name in self.columns for name in names)
+
+    def require(self, *names: str) -> None:
+        if missing := [name for name in names if name not in self.columns]:
+            raise UsageError(
+                f"{self.name} lacks the column(s) {', '.join(missing)}; it has {', '.join(self.columns)}"
+            )
+
+    def error(self, row: int, cause: str) -> UsageError:
+        return UsageError(f"{self.name}, line {self.lines[row]}: {cause}")
+
+    def texts(self, name: str) -> list[str]:
+        """A column's cells, all empty if there is no such column."""
+        return self.columns.get(name, [""] * len(self))
+
+    def paths(self, name: str) -> list[str]:
+        return [clean_path(cell) if cell else "" for cell in self.texts(name)]
+
+    def numbers(self, *names: str) -> np.ndarray:
+        """(rows, len(names)) floats, NaN for an empty cell or an absent column."""
+        values = np.full((len(self), len(names)), np.nan)
+        for column, name in enumerate(names):
+            for row, cell in enumerate(self.texts(name)):
+                if cell:
+                    values[row, column] = self._number(row, name, cell)
+        return values
+
+    def _number(self, row: int, name: str, cell: str) -> float:
+        # No quantity here reaches a thousand, so a comma can only be a decimal one.
+        try:
+            value = float(cell.replace(",", ".").replace("−", "-"))
+        except ValueError:
+            value = math.inf
+        if math.isinf(value):
+            raise self.error(row, f"{name} must be a number, got {cell!r}")
+        return value
+
+
+def clean_path(path: str) -> str:
+    """The one spelling under which a path in a table and a path in a listing are compared."""
+    path = unicodedata.normalize("NFC", path.replace("\\", "/"))
+    return path if "://" in path else str(PurePosixPath(path))
+
+
+def read_table(url: str, *, keys: tuple[str, ...] = ("scan",)) -> Table:
+    """Read a table whose header names one of `keys`."""
+    if not storage.is_file(url):
+        raise UsageError(f"{url} is not a file; expected a CSV or Parquet table")
+    content = storage.read_bytes(url)
+    try:
+        header, rows = _parquet(content) if url.lower().endswith(".parquet") else _csv(content, keys)
+    except UnicodeDecodeError:
+        raise UsageError(f"{url} is not UTF-8 text; save it as 'CSV UTF-8' or as Parquet") from None
+    except (csv.Error, pa.ArrowException) as error:
+        raise UsageError(f"{url} cannot be read: {error}") from None
+
+    names = [name.strip().lower() for name in header]
+    if not set(keys) & set(names):
+        raise UsageError(f"{url} has no column named {' or '.join(keys)}")
+    if repeated := {name for name in names if name and names.count(name) > 1}:
+        raise UsageError(f"{url} has more than one column named {', '.join(sorted(repeated))}")
+    rows = [(line, cells) for line, cells in rows if "".join(cells).strip() and cells != header]
+    for line, cells in rows:
+        if "".join(cells[len(names) :]).strip():
+            raise UsageError(f"{url}, line {line}: {len(cells)} cells under {len(names)} column names")
+    columns = {
+        name: [cells[index].strip() if index < len(cells) else "" for _, cells in rows]
+        for index, name in enumerate(names)
+        if name
+    }
+    return Table(url, columns, [line for line, _ in rows])
+
+
+_Rows = list[tuple[int, list[str]]]
+
+
+def _parquet(content: bytes) -> tuple[list[str], _Rows]:
+    table = pq.read_table(pa.BufferReader(content))
+    columns = [["" if cell is None else str(cell) for cell in column.to_pylist()] for column in table.columns]
+    return table.column_names, list(enumerate(map(list, zip(*columns, strict=True)), start=1))
+
+
+def _csv(content: bytes, keys: tuple[str, ...]) -> tuple[list[str], _Rows]:
+    """The header is the first line that names a key, which also settles the delimiter."""
+    lines = io.StringIO(content.decode("utf-8-sig"), newline="").readlines()
+    for start, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
+        for delimiter in _DELIMITERS:
+            header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if set(keys) & {name.strip().lower() for name in header}:
+                reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
+                return header, [(start + 1 + reader.line_num, cells) for cells in reader]
+    return [], []

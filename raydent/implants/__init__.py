@@ -1,0 +1,1 @@
+"""Implant positions from CBCT, with MSPENet and IRD."""

@@ -1,0 +1,28 @@
+"""A CBCT scan in patient coordinates, and an implant's axis in it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Volume:
+    """Grey values as stored, with denser matter brighter, on a regular grid.
+
+    `voxels` is indexed (slice, row, column); a lone slice has one. `index_to_patient` is the 4x4
+    matrix that takes (column, row, slice, 1) to LPS millimetres; it may be oblique or sheared.
+    `flags` are doubts raised while reading, which every site found in the volume inherits.
+    """
+
+    voxels: np.ndarray
+    index_to_patient: np.ndarray
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A labelled site: a point on the implant's axis, and the unit vector along it if known (LPS, mm)."""
+
+    site: str
+    point: np.ndarray
+    direction: np.ndarray | None

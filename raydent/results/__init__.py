@@ -1,0 +1,1 @@
+"""The results folder: schemas, journal and published tables."""

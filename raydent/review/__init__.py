@@ -1,0 +1,1 @@
+"""What people read after a run: the report and the evaluation."""

@@ -1,0 +1,1 @@
+"""Tooth poses from intraoral meshes, with TP-Net."""

@@ -1,0 +1,72 @@
+"""A model is a folder: weights, a JSON description and a card. Reading the description needs no torch."""
+
+import hashlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from raydent.archive import storage
+from raydent.errors import UsageError
+from raydent.training.job import Section
+
+if TYPE_CHECKING:
+    from torch import nn
+
+FORMAT_VERSION = 1
+WEIGHTS = "model.safetensors"
+DESCRIPTION = "model.json"
+CARD = "README.md"
+STARTERS = Path(__file__).parent.parent / "starters"
+
+
+class Description(Section):
+    format_version: int = FORMAT_VERSION
+    job: dict[str, Any]
+    """`Job.portable()`: all that is needed to rebuild the network and its preprocessing."""
+    calibration: dict[str, Any]
+    metrics: dict[str, float | None]
+    patients: list[str]
+    """Digests of the patients that it was trained or validated on; never their names."""
+
+
+def describe(url: str, *, network: str | None = None) -> Description:
+    """Read a model's description, refusing a folder that holds no model or another network's."""
+    for name in (DESCRIPTION, WEIGHTS):
+        if not storage.is_file(storage.join(url, name)):
+            raise UsageError(f"{url} is not a finished model: it has no {name}")
+    try:
+        stored = storage.read_json(storage.join(url, DESCRIPTION))
+        if stored["format_version"] != FORMAT_VERSION:
+            raise UsageError(f"{url} has model format {stored['format_version']}; upgrade raydent to read it")
+        description = Description(**stored)
+    except (ValueError, ValidationError, KeyError, TypeError) as error:
+        raise UsageError(f"{storage.join(url, DESCRIPTION)} is damaged: {error}") from None
+    if network not in (None, description.job["network"]):
+        raise UsageError(f"{url} holds a {description.job['network']} model, where {network} is needed")
+    return description
+
+
+def digest(url: str) -> str:
+    """Identifies a model by its content, wherever it is kept."""
+    content = b"".join(storage.read_bytes(storage.join(url, name)) for name in (DESCRIPTION, WEIGHTS))
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def load_weights(url: str, network: "nn.Module") -> None:
+    import safetensors.torch
+
+    weights = storage.join(url, WEIGHTS)
+    try:
+        network.load_state_dict(safetensors.torch.load(storage.read_bytes(weights)))
+    except (safetensors.SafetensorError, RuntimeError) as error:
+        raise UsageError(f"{weights} is damaged, or belongs to a network of other sizes: {error}") from None
+
+
+def save(url: str, network: "nn.Module", description: Description) -> None:
+    """The description goes last, since it marks the model as finished."""
+    import safetensors.torch
+
+    weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    storage.write_bytes(storage.join(url, WEIGHTS), safetensors.torch.save(weights))
+    storage.write_json(storage.join(url, DESCRIPTION), description.model_dump())
