@@ -1,0 +1,164 @@
+"""The few DICOM tags that place and decode an image. Those that describe the patient are never loaded."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom import Dataset
+from pydicom.tag import Tag
+from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+
+from raydent.errors import Reason, ScanError
+from raydent.implants.reading.guards import check_shape
+
+_KEYWORDS = """
+    SOPClassUID Modality ImageType SeriesInstanceUID InstanceNumber
+    ImagePositionPatient ImageOrientationPatient PixelSpacing SpacingBetweenSlices SliceThickness
+    RescaleSlope RescaleIntercept SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+    NumberOfFrames Rows Columns SamplesPerPixel PhotometricInterpretation
+    BitsAllocated BitsStored PixelRepresentation PixelData
+"""
+_TAGS = {keyword: Tag(keyword) for keyword in _KEYWORDS.split()}
+
+
+@dataclass(frozen=True)
+class PixelFormat:
+    syntax: UID
+    rows: int
+    columns: int
+    bits_allocated: int
+    bits_stored: int
+    signed: bool
+    inverted: bool
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(f"{'i' if self.signed else 'u'}{self.bits_allocated // 8}")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One slice. A field is None where the header does not record it."""
+
+    position_mm: tuple[float, ...] | None
+    # The directions in which the column index and the row index grow, three numbers each.
+    orientation: tuple[float, ...] | None
+    # Between rows, then between columns, as DICOM has it.
+    pixel_spacing_mm: tuple[float, ...] | None
+    slice_spacing_mm: float | None
+    slope: float
+    intercept: float
+
+
+@dataclass(frozen=True)
+class Image:
+    """One file, and where in it the pixels lie."""
+
+    path: Path
+    series_uid: str
+    modality: str
+    is_capture: bool
+    number: int | None
+    format: PixelFormat
+    frames: tuple[Frame, ...]
+    pixel_offset: int
+
+
+def looks_like_dicom(start: bytes) -> bool:
+    """Old exports have no preamble, and begin with an element of group 2 or 8."""
+    return start[128:132] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00")
+
+
+def read_image_header(path: Path) -> Image | None:
+    """None for sound DICOM that can be no part of a volume: a DICOMDIR, report, scout or colour picture."""
+    header = pydicom.dcmread(path, defer_size=256, force=True, specific_tags=list(_TAGS.values()))
+    pixels = header.get_item(_TAGS["PixelData"], keep_deferred=True)
+    if pixels is None:
+        if _sop_class(header).type == "SOP Class" and "Image Storage" not in _sop_class(header).name:
+            return None
+        raise ScanError(Reason.UNREADABLE, f"{path.name} is cut short or damaged: it has no pixel data")
+    if _value(header, "SamplesPerPixel") == 3 or "LOCALIZER" in (_value(header, "ImageType") or ()):
+        return None
+
+    pixel_format = _pixel_format(header)
+    count = int(_value(header, "NumberOfFrames") or 1)
+    check_shape((pixel_format.columns, pixel_format.rows, count), path.name)
+    number = _numbers(header, "InstanceNumber", 1)
+    return Image(
+        path=path,
+        series_uid=str(_value(header, "SeriesInstanceUID") or ""),
+        modality=str(_value(header, "Modality") or ""),
+        is_capture="Secondary Capture" in _sop_class(header).name,
+        number=int(number[0]) if number else None,
+        format=pixel_format,
+        frames=_frames(header, count),
+        pixel_offset=pixels.value_tell,  # type: ignore[union-attr]
+    )
+
+
+def _sop_class(header: Dataset) -> UID:
+    return UID(header.file_meta.get("MediaStorageSOPClassUID") or _value(header, "SOPClassUID") or "")
+
+
+def _pixel_format(header: Dataset) -> PixelFormat:
+    unstated = ImplicitVRLittleEndian if header.original_encoding[0] else ExplicitVRLittleEndian
+    bits = int(_value(header, "BitsAllocated"))
+    stored = int(_value(header, "BitsStored") or bits)
+    if bits not in (8, 16, 32) or stored > bits:
+        raise ValueError("not a grey image")
+    return PixelFormat(
+        syntax=header.file_meta.get("TransferSyntaxUID") or unstated,
+        rows=int(_value(header, "Rows")),
+        columns=int(_value(header, "Columns")),
+        bits_allocated=bits,
+        bits_stored=stored,
+        signed=_value(header, "PixelRepresentation") == 1,
+        inverted=_value(header, "PhotometricInterpretation") == "MONOCHROME1",
+    )
+
+
+def _frames(header: Dataset, count: int) -> tuple[Frame, ...]:
+    shared = list(_value(header, "SharedFunctionalGroupsSequence") or ())
+    if own := _value(header, "PerFrameFunctionalGroupsSequence"):
+        if len(own) != count:
+            raise ValueError("frames without a description")
+        return tuple(_frame(header, [group, *shared]) for group in own)
+    return (_frame(header, shared),) * count
+
+
+def _frame(header: Dataset, groups: list[Dataset]) -> Frame:
+    def holder(sequence: str) -> Dataset:
+        """Enhanced files keep a tag in the frame's own group or the shared one; others at the top."""
+        return next((group[sequence][0] for group in groups if group.get(sequence)), header)
+
+    measures, rescale = holder("PixelMeasuresSequence"), holder("PixelValueTransformationSequence")
+    pixel_spacing = _numbers(measures, "PixelSpacing", 2)
+    between = _numbers(measures, "SpacingBetweenSlices", 1) or _numbers(measures, "SliceThickness", 1)
+    orientation = _numbers(holder("PlaneOrientationSequence"), "ImageOrientationPatient", 6)
+    return Frame(
+        position_mm=_numbers(holder("PlanePositionSequence"), "ImagePositionPatient", 3),
+        orientation=orientation if orientation and any(orientation) else None,
+        pixel_spacing_mm=pixel_spacing if pixel_spacing and min(pixel_spacing) > 0 else None,
+        slice_spacing_mm=between[0] if between and between[0] else None,
+        slope=(_numbers(rescale, "RescaleSlope", 1) or (1.0,))[0] or 1.0,
+        intercept=(_numbers(rescale, "RescaleIntercept", 1) or (0.0,))[0],
+    )
+
+
+def _value(dataset: Dataset, keyword: str) -> Any:
+    element = dataset.get(_TAGS[keyword])
+    return None if element is None else element.value
+
+
+def _numbers(dataset: Dataset, keyword: str, count: int) -> tuple[float, ...] | None:
+    """A decimal string, parsed here because some exporters write their locale's decimal comma."""
+    element = dataset.get_item(_TAGS[keyword])
+    text = b"" if element is None else (element.value or b"").strip(b" \0")
+    if not text:
+        return None
+    numbers = tuple(float(part) for part in text.replace(b",", b".").split(b"\\"))
+    if len(numbers) != count or not all(abs(number) < 1e12 for number in numbers):
+        raise ValueError("not the numbers that the tag calls for")
+    return numbers

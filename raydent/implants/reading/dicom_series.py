@@ -1,0 +1,136 @@
+"""A DICOM series as a volume: slices in their true places, on one grey scale."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from raydent.errors import Reason, ScanError
+from raydent.implants.reading import repairs
+from raydent.implants.reading.dicom_headers import Frame, Image
+from raydent.implants.reading.dicom_pixels import stored_frames
+from raydent.implants.reading.finding import Series, same_orientation
+from raydent.implants.reading.geometry import (
+    ASSUMED_ORIENTATION,
+    Spacing,
+    bad_geometry,
+    fit_grid,
+    given_spacing,
+    placement,
+)
+from raydent.implants.reading.guards import check_shape, parsing, silenced
+from raydent.implants.volume import Volume
+
+# CBCT units call themselves CT, DX, PX, XA or OT, so it is the others that are listed.
+_OTHER_MODALITIES = {
+    "MR": "an MR scan",
+    "PT": "a PET scan",
+    "NM": "a nuclear medicine scan",
+    "US": "an ultrasound scan",
+    "SEG": "a segmentation",
+    "RTDOSE": "a dose map",
+}
+_AXIAL = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
+
+
+def read_series(series: Series, *, spacing_mm: Spacing = None) -> Volume:
+    """Slices ascend along their normal. `spacing_mm` is used only where the headers record none."""
+    images = series.images
+    name = f"the series of {images[0].path.name}"
+    if other := _OTHER_MODALITIES.get(images[0].modality):
+        raise ScanError(Reason.NOT_CBCT, f"{name} is {other}, not a CBCT")
+    with silenced(), parsing(name, "DICOM"):
+        slots, index_to_patient = _lay_out(images, spacing_mm, name)
+        present, step_mm = np.unique(slots), float(np.linalg.norm(index_to_patient[:3, 2]))
+        repairs.check_holes(present, step_mm, name)
+        voxels = _stack(images, slots, name)
+        flags = repairs.mend_stack(voxels, present, step_mm, name)
+    if len(present) < len(slots):
+        flags += (repairs.DUPLICATE_SLICES,)
+    if any(frame.orientation is None or frame.position_mm is None for frame in _frames(images)):
+        flags += (ASSUMED_ORIENTATION,)
+    return Volume(voxels, index_to_patient, flags)
+
+
+def _frames(images: tuple[Image, ...]) -> list[Frame]:
+    return [frame for image in images for frame in image.frames]
+
+
+def _lay_out(images: tuple[Image, ...], spacing_mm: Spacing, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's slice number, and `index_to_patient`."""
+    frames = _frames(images)
+    across, down = _directions(frames, name)
+    normal = np.cross(across, down)
+    column_mm, row_mm = _pixel_spacing(frames, spacing_mm, name)
+    grid = fit_grid(_positions(images, normal, spacing_mm, name), normal, name)
+    # No point in a lone slice depends on its thickness.
+    step = normal * column_mm if grid.step_mm is None else grid.step_mm
+    steps = np.column_stack([across * column_mm, down * row_mm, step])
+    return grid.slots, placement(steps, grid.origin_mm, name)
+
+
+def _directions(frames: list[Frame], name: str) -> np.ndarray:
+    if not all(same_orientation(frame.orientation, frames[0].orientation) for frame in frames):
+        raise bad_geometry(name, "its slices are not parallel")
+    directions = np.reshape(frames[0].orientation or _AXIAL, (2, 3))
+    if not np.allclose(directions @ directions.T, np.eye(2), atol=0.02):
+        raise bad_geometry(name, "its orientation is not two perpendicular unit vectors")
+    return directions / np.linalg.norm(directions, axis=1, keepdims=True)
+
+
+def _pixel_spacing(frames: list[Frame], spacing_mm: Spacing, name: str) -> np.ndarray:
+    """Between columns, then between rows."""
+    recorded = np.array([frame.pixel_spacing_mm for frame in frames if frame.pixel_spacing_mm])
+    if not len(recorded):
+        return given_spacing(spacing_mm, name)[:2]
+    if not np.allclose(recorded, recorded[0], rtol=1e-3):
+        raise bad_geometry(name, "its slices differ in pixel spacing")
+    return recorded[0, ::-1]
+
+
+def _positions(images: tuple[Image, ...], normal: np.ndarray, spacing_mm: Spacing, name: str) -> np.ndarray:
+    """(frames, 3): as recorded, or else counted off along the normal."""
+    frames = _frames(images)
+    recorded = [frame.position_mm for frame in frames]
+    # A multi-frame file of the older kind records the position of its first frame only.
+    shares_position = len(images) == 1 and len(set(recorded)) == 1
+    if None not in recorded and not shares_position:
+        return np.array(recorded)
+    origin = np.array(recorded[0] or (0.0, 0.0, 0.0))
+    if len(frames) == 1:
+        return origin[None]
+
+    numbers = list(range(len(frames))) if shares_position else [image.number for image in images]
+    if not shares_position and (any(recorded) or None in numbers or len(set(numbers)) < len(frames)):
+        raise bad_geometry(name, "its slices do not all record a position, or all an instance number")
+    counts = np.array(numbers)
+    step_mm = frames[0].slice_spacing_mm or given_spacing(spacing_mm, name)[2]
+    return origin + np.outer((counts - counts.min()) * step_mm, normal)
+
+
+def _stack(images: tuple[Image, ...], slots: np.ndarray, name: str) -> np.ndarray:
+    shape = (slots.max() + 1, images[0].format.rows, images[0].format.columns)
+    check_shape(shape[::-1], name)
+    scales = {
+        (image.format.dtype, image.format.inverted, frame.slope, frame.intercept)
+        for image in images
+        for frame in image.frames
+    }
+    as_stored = len(scales) == 1
+    voxels = np.empty(shape, images[0].format.dtype if as_stored else np.float32)
+    filled = set()
+    for slot, pixels in zip(slots, stored_frames(images) if as_stored else _rescaled(images), strict=True):
+        if slot in filled and not np.array_equal(voxels[slot], pixels):
+            raise bad_geometry(name, "two different slices claim the same position")
+        voxels[slot] = pixels
+        filled.add(slot)
+    if as_stored and images[0].format.inverted != (images[0].frames[0].slope < 0):
+        repairs.invert(voxels)
+    return voxels
+
+
+def _rescaled(images: tuple[Image, ...]) -> Iterator[np.ndarray]:
+    """For slices whose stored values do not mean the same."""
+    described = ((image, frame) for image in images for frame in image.frames)
+    for (image, frame), pixels in zip(described, stored_frames(images), strict=True):
+        values = pixels.astype(np.float32) * frame.slope + frame.intercept
+        yield -values if image.format.inverted else values

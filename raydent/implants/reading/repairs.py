@@ -1,0 +1,65 @@
+"""Missing slices, blank slices and voxels that are not numbers: mended where that is safe, and flagged."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from raydent.implants.reading.geometry import bad_geometry
+
+MISSING_SLICES = "missing_slices"
+DUPLICATE_SLICES = "duplicate_slices"
+BLANK_SLICES = "blank_slices"
+INVALID_VOXELS = "invalid_voxels"
+
+# Under half the height of a crown, so that no hole can hide one.
+WIDEST_HOLE_MM = 3.0
+
+
+def check_holes(present: np.ndarray, step_mm: float, name: str) -> None:
+    """Refuse a stack whose sorted slots `present` leave a hole too wide to fill."""
+    lost = int(np.diff(present).max(initial=1)) - 1
+    if lost * step_mm > WIDEST_HOLE_MM + 1e-6:
+        raise bad_geometry(
+            name,
+            f"{lost:,} slices in a row ({lost * step_mm:.1f} mm) are missing or blank, "
+            f"and at most {WIDEST_HOLE_MM:g} mm is filled in",
+        )
+
+
+def mend_stack(voxels: np.ndarray, present: np.ndarray, step_mm: float, name: str) -> tuple[str, ...]:
+    """Interpolate, in place, each slice that is not `present` or is blank, and return the flags."""
+    blank = present[blank_slices(voxels, present)]
+    sound = np.setdiff1d(present, blank)
+    check_holes(sound, step_mm, name)
+    for below, above in pairwise(sound):
+        for slot in range(below + 1, above):
+            share = (slot - below) / (above - below)
+            blend = (1 - share) * voxels[below] + share * voxels[above]
+            voxels[slot] = blend if voxels.dtype.kind == "f" else np.rint(blend)
+    return (MISSING_SLICES,) * (len(present) < len(voxels)) + (BLANK_SLICES,) * (len(blank) > 0)
+
+
+def blank_slices(voxels: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """Which of `slots` hold one grey value throughout. Those at either end are padding, and do not count."""
+    shown = np.array([_varies(voxels[slot, ::16, ::16]) or _varies(voxels[slot]) for slot in slots])
+    inside = np.logical_or.accumulate(shown) & np.logical_or.accumulate(shown[::-1])[::-1]
+    return inside & ~shown
+
+
+def _varies(pixels: np.ndarray) -> bool:
+    return bool(pixels.min() != pixels.max())
+
+
+def mend_invalid_voxels(voxels: np.ndarray) -> tuple[str, ...]:
+    """Turn NaN and infinity into the darkest value, in place, and return the flags."""
+    if voxels.dtype.kind != "f" or np.isfinite([voxels.min(), voxels.max()]).all():
+        return ()
+    darkest = min(plane.min(initial=np.inf, where=np.isfinite(plane)) for plane in voxels)
+    for plane in voxels:
+        plane[~np.isfinite(plane)] = darkest if np.isfinite(darkest) else 0
+    return (INVALID_VOXELS,)
+
+
+def invert(voxels: np.ndarray) -> None:
+    """Swap dark and bright in place. The complement of an integer cannot overflow."""
+    (np.negative if voxels.dtype.kind == "f" else np.invert)(voxels, out=voxels)

@@ -1,0 +1,49 @@
+"""A volume in one file: NIfTI, NRRD or MetaImage."""
+
+from pathlib import Path
+
+import numpy as np
+
+from raydent.errors import UsageError
+from raydent.implants.reading import repairs
+from raydent.implants.reading.geometry import ASSUMED_ORIENTATION, Spacing, given_spacing, placement
+from raydent.implants.reading.guards import parsing, silenced
+from raydent.implants.reading.itk_files import read_metaimage, read_nrrd
+from raydent.implants.reading.nifti import read_nifti
+from raydent.implants.reading.stored_volume import StoredVolume
+from raydent.implants.volume import Volume
+
+_FORMATS = {
+    ".nii": ("NIfTI", read_nifti),
+    ".nii.gz": ("NIfTI", read_nifti),
+    ".nrrd": ("NRRD", read_nrrd),
+    ".nhdr": ("NRRD", read_nrrd),
+    ".mha": ("MetaImage", read_metaimage),
+    ".mhd": ("MetaImage", read_metaimage),
+}
+VOLUME_SUFFIXES = tuple(_FORMATS)
+
+
+def read_volume_file(path: Path, *, spacing_mm: Spacing = None) -> Volume:
+    """Voxels keep the file's own order. `spacing_mm` is used only where the file records none."""
+    suffix = next((suffix for suffix in _FORMATS if path.name.lower().endswith(suffix)), None)
+    if suffix is None:
+        raise UsageError(f"{path.name} must end in one of {', '.join(_FORMATS)}")
+    kind, read = _FORMATS[suffix]
+    with silenced(), parsing(path.name, kind):
+        stored = read(path)
+        index_to_patient = placement(_steps(stored, spacing_mm, path.name), stored.origin_mm, path.name)
+        flags = repairs.mend_invalid_voxels(stored.voxels)
+        # Flagged but not filled: the file may be a mask, whose blank slices are meant.
+        if repairs.blank_slices(stored.voxels, np.arange(len(stored.voxels))).any():
+            flags += (repairs.BLANK_SLICES,)
+    return Volume(stored.voxels, index_to_patient, flags + (ASSUMED_ORIENTATION,) * (not stored.is_oriented))
+
+
+def _steps(stored: StoredVolume, spacing_mm: Spacing, name: str) -> np.ndarray:
+    recorded = np.linalg.norm(stored.steps_mm, axis=0)
+    # An array saved with no geometry gets exactly this from ITK and nibabel, and no CBCT is so coarse.
+    is_placeholder = np.all(recorded == 1) and not stored.origin_mm.any()
+    if stored.has_spacing and not is_placeholder:
+        return stored.steps_mm
+    return stored.steps_mm / recorded * given_spacing(spacing_mm, name)
