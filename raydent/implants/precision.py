@@ -7,7 +7,7 @@ RECALL_LEVELS = np.linspace(0.0, 1.0, 101)
 
 
 def box_overlaps(predicted: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-    """(n, m) intersection over union of (n, 4) and (m, 4) boxes, each as centre x, centre y, width, height."""
+    """(n, m) intersection over union of (n, 4) and (m, 4) boxes: centre x, centre y, width, height."""
     first, second = predicted[:, None], labelled[None]
     reach = (first[..., 2:] + second[..., 2:]) / 2 - np.abs(first[..., :2] - second[..., :2])
     shared = reach.clip(0, np.minimum(first[..., 2:], second[..., 2:])).prod(axis=-1)

@@ -1,6 +1,7 @@
 """One call for any CBCT on disk."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from raydent.errors import Reason, ScanError, UsageError
@@ -8,6 +9,7 @@ from raydent.implants.reading.dicom_series import read_series
 from raydent.implants.reading.finding import find_volumes
 from raydent.implants.reading.geometry import Spacing
 from raydent.implants.reading.pictures import PICTURE_SUFFIXES, read_pictures
+from raydent.implants.reading.repairs import DAMAGED_FILES
 from raydent.implants.reading.volume_files import VOLUME_SUFFIXES, read_volume_file
 from raydent.implants.volume import Volume
 
@@ -25,7 +27,10 @@ def read_volume(path: str | os.PathLike[str], *, spacing_mm: Spacing = None) -> 
     if (count := len(found.volumes) + len(volume_files)) > 1:
         raise UsageError(f"{path.name} holds {count} volumes; name one file, or use `raydent annotate`")
     if found.volumes:
-        return read_series(found.volumes[0], spacing_mm=spacing_mm)
+        volume = read_series(found.volumes[0], spacing_mm=spacing_mm)
+        # A slice lost from either end leaves no gap to show for it.
+        is_damaged = any(error.reason.status == "failed" for _, error in found.rejected)
+        return replace(volume, flags=volume.flags + (DAMAGED_FILES,) * is_damaged)
     if volume_files:
         return read_volume_file(volume_files[0], spacing_mm=spacing_mm)
     if found.rejected:

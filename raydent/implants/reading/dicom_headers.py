@@ -14,7 +14,7 @@ from raydent.errors import Reason, ScanError
 from raydent.implants.reading.guards import check_shape
 
 _KEYWORDS = """
-    SOPClassUID Modality ImageType SeriesInstanceUID InstanceNumber
+    SOPClassUID Modality ImageType SeriesInstanceUID FrameOfReferenceUID InstanceNumber
     ImagePositionPatient ImageOrientationPatient PixelSpacing SpacingBetweenSlices SliceThickness
     RescaleSlope RescaleIntercept SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
     NumberOfFrames Rows Columns SamplesPerPixel PhotometricInterpretation
@@ -58,6 +58,7 @@ class Image:
 
     path: Path
     series_uid: str
+    frame_of_reference_uid: str
     modality: str
     is_capture: bool
     number: int | None
@@ -76,7 +77,7 @@ def read_image_header(path: Path) -> Image | None:
     header = pydicom.dcmread(path, defer_size=256, force=True, specific_tags=list(_TAGS.values()))
     pixels = header.get_item(_TAGS["PixelData"], keep_deferred=True)
     if pixels is None:
-        if _sop_class(header).type == "SOP Class" and "Image Storage" not in _sop_class(header).name:
+        if _sop_class(header) and "Image Storage" not in _sop_class(header).name:
             return None
         raise ScanError(Reason.UNREADABLE, f"{path.name} is cut short or damaged: it has no pixel data")
     if _value(header, "SamplesPerPixel") == 3 or "LOCALIZER" in (_value(header, "ImageType") or ()):
@@ -89,12 +90,13 @@ def read_image_header(path: Path) -> Image | None:
     return Image(
         path=path,
         series_uid=str(_value(header, "SeriesInstanceUID") or ""),
+        frame_of_reference_uid=str(_value(header, "FrameOfReferenceUID") or ""),
         modality=str(_value(header, "Modality") or ""),
         is_capture="Secondary Capture" in _sop_class(header).name,
         number=int(number[0]) if number else None,
         format=pixel_format,
         frames=_frames(header, count),
-        pixel_offset=pixels.value_tell,  # type: ignore[union-attr]
+        pixel_offset=pixels.value_tell,  # type: ignore[attr-defined]
     )
 
 

@@ -34,7 +34,8 @@ def _series_header(volume: Volume, dtype: np.dtype, seed: int) -> Dataset:
     dataset = Dataset()
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    dataset.update(dict.fromkeys(_EMPTY.split(), ""))
+    for keyword in _EMPTY.split():
+        setattr(dataset, keyword, "")
     dataset.SOPClassUID, dataset.Modality = uid.CTImageStorage, "CT"
     dataset.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
     dataset.PatientName, dataset.PatientID = "Phantom^Simulated", f"phantom-{seed}"

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from raydent.implants.reading.guards import checked_start, parsing, silenced
 
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 _MOST_ROWS_PER_REASON = 3
+_FEWEST_REUNITED_SLICES = 8
 _SAME_ORIENTATION = 2e-3
 
 Rejection = tuple[Path, ScanError]
@@ -90,21 +91,32 @@ def _condensed(rejected: list[Rejection]) -> list[Rejection]:
 
 
 def _volumes(images: list[Image]) -> list[Series]:
-    by_uid = defaultdict(list)
-    for image in images:
-        by_uid[image.series_uid].append(image)
-    stacks = {uid: _stacks(members) for uid, members in by_uid.items()}
-    has_depth = any(_is_volume(stack) for each in stacks.values() for stack in each)
+    """A lone image beside a volume is a scout or a key image, and no scan of its own."""
+    stacks = {uid: _stacks(members) for uid, members in _by_series(images).items()}
+    kept = {uid: list(filter(_is_volume, each)) for uid, each in stacks.items()}
+    if not any(kept.values()):
+        kept = {uid: each for uid, each in stacks.items() if len(each) == 1 and _is_slice(each[0][0])}
+    return [
+        Series(_tag(f"{uid}/{index}" if index else uid), tuple(stack))
+        for uid, each in kept.items()
+        for index, stack in enumerate(each)
+    ]
 
-    volumes = []
-    for uid, each in stacks.items():
-        kept = [
-            stack for stack in each if _is_volume(stack) or (len(each) == 1 and _is_scan(stack[0], has_depth))
-        ]
-        for index, stack in enumerate(kept):
-            key = f"{uid}/{index}" if index else uid
-            volumes.append(Series(hashlib.sha256(key.encode()).hexdigest()[:8], tuple(stack)))
-    return volumes
+
+def _tag(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:8]
+
+
+def _by_series(images: list[Image]) -> dict[str, list[Image]]:
+    """Some anonymisers give each slice a series UID of its own; their frame of reference reunites them."""
+    sizes = Counter(image.series_uid for image in images)
+    strays = Counter(image.frame_of_reference_uid for image in images if sizes[image.series_uid] == 1)
+    series = defaultdict(list)
+    for image in images:
+        shared = image.frame_of_reference_uid
+        is_stray = shared and sizes[image.series_uid] == 1 and strays[shared] >= _FEWEST_REUNITED_SLICES
+        series[shared if is_stray else image.series_uid].append(image)
+    return series
 
 
 def _stacks(images: list[Image]) -> list[list[Image]]:
@@ -137,9 +149,6 @@ def _is_volume(stack: list[Image]) -> bool:
     return sum(len(each.frames) for each in stack) > 1 and (placed or image.modality == "CT")
 
 
-def _is_scan(image: Image, beside_a_volume: bool) -> bool:
-    """Whether an image alone in its series is a slice, and not a scout, a screenshot or a radiograph."""
-    frame = image.frames[0]
-    if beside_a_volume:
-        return frame.orientation is not None and math.hypot(*frame.orientation[2::3]) < 0.5
-    return frame.position_mm is not None or (image.modality == "CT" and not image.is_capture)
+def _is_slice(image: Image) -> bool:
+    """As opposed to a screenshot or a radiograph."""
+    return image.frames[0].position_mm is not None or (image.modality == "CT" and not image.is_capture)

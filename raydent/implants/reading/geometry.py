@@ -47,7 +47,7 @@ def bad_geometry(name: str, cause: str) -> ScanError:
 
 @dataclass(frozen=True)
 class Grid:
-    """Slice `i` lies at `origin_mm + slots[i] * step_mm`. Duplicates share a slot; a lone slice has no step."""
+    """Slice `i` lies at `origin_mm + slots[i] * step_mm`. Duplicates share a slot; one slice has no step."""
 
     slots: np.ndarray
     origin_mm: np.ndarray

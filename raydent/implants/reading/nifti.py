@@ -7,10 +7,9 @@ from pathlib import Path
 import nibabel
 import numpy as np
 
-from raydent.errors import Reason, ScanError
 from raydent.implants.reading import repairs
 from raydent.implants.reading.guards import check_shape, checked_start, cut_short
-from raydent.implants.reading.stored_volume import StoredVolume, spatial_shape
+from raydent.implants.reading.stored_volume import StoredVolume, not_grey, spatial_shape
 
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _MM_PER_UNIT = {"meter": 1000.0, "mm": 1.0, "micron": 0.001, "unknown": 1.0}
@@ -23,7 +22,7 @@ def read_nifti(path: Path) -> StoredVolume:
         file.seek(max(header.get_data_offset(), header.single_vox_offset))
         voxels = _voxels(file, header, path.name)
         # Only at its end is a zipped stream checked against its CRC.
-        file.read(1)
+        file.seek(0, io.SEEK_END)
     if header["scl_slope"] < 0:
         repairs.invert(voxels)
 
@@ -48,7 +47,7 @@ def _header(start: bytes) -> nibabel.Nifti1Header:
 def _voxels(file: io.BufferedIOBase, header: nibabel.Nifti1Header, name: str) -> np.ndarray:
     shape, dtype = spatial_shape(header.get_data_shape(), name), header.get_data_dtype()
     if dtype.kind not in "iuf":
-        raise ScanError(Reason.NOT_CBCT, f"{name} holds colours or vectors, not the grey values of a CBCT")
+        raise not_grey(name)
     check_shape(shape, name)
     voxels = np.empty(shape[::-1], dtype)
     for plane in voxels:

@@ -9,6 +9,7 @@ from raydent.implants.reading.geometry import bad_geometry
 MISSING_SLICES = "missing_slices"
 DUPLICATE_SLICES = "duplicate_slices"
 BLANK_SLICES = "blank_slices"
+DAMAGED_FILES = "damaged_files"
 INVALID_VOXELS = "invalid_voxels"
 
 # Under half the height of a crown, so that no hole can hide one.

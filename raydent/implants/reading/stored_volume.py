@@ -25,3 +25,7 @@ def spatial_shape(shape: Sequence[int], name: str) -> tuple[int, ...]:
         sides = " x ".join(map(str, shape))
         raise ScanError(Reason.NOT_CBCT, f"{name} holds {sides} values, not one slice or one volume")
     return (*shape, 1)[:3]
+
+
+def not_grey(name: str) -> ScanError:
+    return ScanError(Reason.NOT_CBCT, f"{name} holds colours or vectors, not the grey values of a CBCT")
