@@ -1,0 +1,45 @@
+"""Running either network on crown slices. Answers are in the slices' own pixels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raydent.implants.ird import boxes
+from raydent.implants.mspenet import heatmap
+from raydent.implants.windows import Window, as_batch
+
+# Larger batches fall out of a processor's cache, and gain nothing on a GPU.
+_PIXELS_PER_PASS = {"cpu": 2**17, "cuda": 2**23}
+
+
+def find_regions(ird: nn.Module, windows: Sequence[Window]) -> list[np.ndarray]:
+    """For each window, (box, 5) centres, sizes and scores in order of falling score."""
+    return [
+        np.column_stack([window.to_slice(found[:, :2]), found[:, 2:4] @ window.linear, found[:, 4]])
+        for window, found in zip(windows, boxes.decode(_run(ird, windows)), strict=True)
+    ]
+
+
+def find_points(
+    mspenet: nn.Module, windows: Sequence[Window], regions: Sequence[np.ndarray] | None = None
+) -> list[np.ndarray]:
+    """For each window, (point, 3) columns, rows and scores: the peaks of the heatmap times the regions' mask."""
+    outputs = _run(mspenet, windows).float().cpu()
+    heats, offsets = outputs[:, 0].sigmoid().numpy(), outputs[:, 1:].numpy()
+    centres_px = heatmap.cell_centres_px(heats.shape[1])
+    points = []
+    for index, window in enumerate(windows):
+        mask = True if regions is None else boxes.mask(regions[index], window.to_slice(centres_px))
+        peaks = heatmap.decode(heats[index] * mask, offsets[index])
+        points.append(np.column_stack([window.to_slice(peaks[:, :2]), peaks[:, 2]]))
+    return points
+
+
+@torch.inference_mode()
+def _run(network: nn.Module, windows: Sequence[Window]) -> Tensor:
+    device = next(network.parameters()).device
+    images = as_batch(window.pixels for window in windows).to(device)
+    count = max(_PIXELS_PER_PASS[device.type] // windows[0].pixels.size, 1)
+    return torch.cat([network(part) for part in images.split(count)])

@@ -1,0 +1,1 @@
+"""The implant region detector, which vetoes positions that lie in no gap."""

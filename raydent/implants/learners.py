@@ -1,0 +1,187 @@
+"""MSPENet and IRD, as the training loop sees them."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+
+from raydent.implants import jobs
+from raydent.implants.augment import Crop, augment
+from raydent.implants.detection import find_points, find_regions
+from raydent.implants.ird import boxes
+from raydent.implants.ird.network import IRD
+from raydent.implants.mspenet import heatmap
+from raydent.implants.mspenet.network import MSPENet
+from raydent.implants.precision import average_precision, box_overlaps, match
+from raydent.implants.samples import read_samples
+from raydent.implants.slices import PIXEL_MM
+from raydent.implants.windows import Window, as_batch, round_arch
+from raydent.training.job import Job
+from raydent.training.protocol import Batch, Outcome
+
+Presets = Mapping[str, Callable[[], dict[str, Any]]]
+
+_POINT_BOX_MM = 4.2
+# The mask is there to veto, so it should let nearly every site through.
+_MASK_RECALL = 0.97
+_DEFAULT_THRESHOLD = 0.3
+
+
+class _SliceLearner:
+    """What both share. An outcome holds a slice's `sites`, and its predictions' `scores` and `hits`."""
+
+    samples: ClassVar[str] = "slices"
+    objective: ClassVar[str] = "ap50_shortfall"
+    job: jobs.SliceJob
+
+    def optimiser(self, network: nn.Module, *, steps: int) -> tuple[torch.optim.Optimizer, LambdaLR]:
+        settings = self.job.optimiser
+        groups = [
+            {
+                "params": [one for one in network.parameters() if one.ndim > 1],
+                "weight_decay": settings.weight_decay,
+            },
+            {"params": [one for one in network.parameters() if one.ndim <= 1], "weight_decay": 0.0},
+        ]
+        optimiser: torch.optim.Optimizer
+        if settings.method == "adam":
+            optimiser = torch.optim.AdamW(groups, settings.learning_rate, foreach=True)
+        else:
+            optimiser = torch.optim.SGD(groups, settings.learning_rate, momentum=0.937, nesterov=True)
+        schedule = _stepped if settings.schedule == "steps" else _cosine
+        return optimiser, LambdaLR(optimiser, partial(schedule, steps=steps))
+
+    def augment(self, rows: pa.Table, rng: np.random.Generator) -> Batch:
+        crops = augment(read_samples(rows), self.job.view, self.job.augment, rng)
+        targets = np.stack([self._encode(crop) for crop in crops])
+        return {"images": as_batch(crop.pixels for crop in crops), "targets": torch.from_numpy(targets)}
+
+    def validate(self, network: nn.Module, rows: pa.Table) -> list[Outcome]:
+        samples = read_samples(rows)
+        windows = [round_arch(sample.image, sample.arch_centre_px, self.job.view) for sample in samples]
+        found, side_px = self._detect(network, windows)
+        return [_outcome(one, sample.sites_px, side_px) for one, sample in zip(found, samples, strict=True)]
+
+    def metrics(self, outcomes: list[Outcome]) -> dict[str, float]:
+        sites, scores = sum(outcome["sites"] for outcome in outcomes), _pooled(outcomes, "scores")
+        ap50, ap75 = (
+            average_precision(scores, _pooled(outcomes, hits), labelled=sites) for hits in _OVERLAPS
+        )
+        close = float(np.sum(_pooled(outcomes, "errors_mm") <= 1)) / sites if sites else math.nan
+        return {"ap50_shortfall": 1 - ap50, "ap50": ap50, "ap75": ap75, "within_1mm": close}
+
+    def _encode(self, crop: Crop) -> np.ndarray:
+        raise NotImplementedError
+
+    def _detect(self, network: nn.Module, windows: list[Window]) -> tuple[list[np.ndarray], float]:
+        """Each window's (box, 5) predictions, and the side of the square that stands for a label."""
+        raise NotImplementedError
+
+
+class MSPENetLearner(_SliceLearner):
+    job_type: ClassVar[type[Job]] = jobs.MSPENetJob
+    presets: ClassVar[Presets] = {"paper": jobs.mspenet_paper, "compact": jobs.mspenet_compact}
+    job: jobs.MSPENetJob
+
+    def __init__(self, job: jobs.MSPENetJob) -> None:
+        self.job = job
+
+    def build(self) -> nn.Module:
+        return MSPENet(self.job.model)
+
+    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
+        return heatmap.loss(network(batch["images"]), batch["targets"])
+
+    def calibrate(self, outcomes: list[Outcome]) -> dict[str, Any]:
+        """The score that gives the best F1."""
+        scores, hits = _ranked(outcomes, "near")
+        if not hits.any():
+            return {"threshold": _DEFAULT_THRESHOLD}
+        sites = sum(outcome["sites"] for outcome in outcomes)
+        return {"threshold": float(scores[np.argmax(hits.cumsum() / (sites + 1 + np.arange(len(hits))))])}
+
+    def _encode(self, crop: Crop) -> np.ndarray:
+        return heatmap.encode(crop.sites_px, len(crop.pixels), self.job.sigma_mm / self.job.view.pixel_mm)
+
+    def _detect(self, network: nn.Module, windows: list[Window]) -> tuple[list[np.ndarray], float]:
+        side_px = _POINT_BOX_MM / PIXEL_MM
+        return [
+            np.insert(points, [2, 2], side_px, axis=1) for points in find_points(network, windows)
+        ], side_px
+
+
+class IRDLearner(_SliceLearner):
+    job_type: ClassVar[type[Job]] = jobs.IRDJob
+    presets: ClassVar[Presets] = {"paper": jobs.ird_paper, "compact": jobs.ird_compact}
+    job: jobs.IRDJob
+
+    def __init__(self, job: jobs.IRDJob) -> None:
+        self.job = job
+
+    def build(self) -> nn.Module:
+        return IRD(self.job.model)
+
+    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
+        return boxes.loss(network(batch["images"]), batch["targets"])
+
+    def calibrate(self, outcomes: list[Outcome]) -> dict[str, Any]:
+        """The score that keeps nearly all the boxes that are right."""
+        scores, hits = _ranked(outcomes, "hits50")
+        return {
+            "threshold": float(np.quantile(scores[hits], 1 - _MASK_RECALL))
+            if hits.any()
+            else _DEFAULT_THRESHOLD
+        }
+
+    def _encode(self, crop: Crop) -> np.ndarray:
+        return boxes.encode(
+            crop.sites_px, crop.scales * self.job.box_mm / self.job.view.pixel_mm, len(crop.pixels)
+        )
+
+    def _detect(self, network: nn.Module, windows: list[Window]) -> tuple[list[np.ndarray], float]:
+        return find_regions(network, windows), self.job.box_mm / PIXEL_MM
+
+
+_OVERLAPS = {"hits50": 0.5, "hits75": 0.75}
+_NEAR_OVERLAP = 0.3
+
+
+def _outcome(found: np.ndarray, sites_px: np.ndarray, side_px: float) -> Outcome:
+    scores = found[:, 4]
+    overlaps = box_overlaps(found[:, :4], np.insert(sites_px, [2, 2], side_px, axis=1))
+    hits = {
+        name: (match(scores, overlaps, threshold=least) >= 0).tolist() for name, least in _OVERLAPS.items()
+    }
+    nearest = match(scores, overlaps, threshold=_NEAR_OVERLAP)
+    near = nearest >= 0
+    errors_mm = np.linalg.norm(found[near, :2] - sites_px[nearest[near]], axis=1) * PIXEL_MM
+    return hits | {
+        "sites": len(sites_px),
+        "scores": scores.tolist(),
+        "near": near.tolist(),
+        "errors_mm": errors_mm.tolist(),
+    }
+
+
+def _pooled(outcomes: list[Outcome], name: str) -> np.ndarray:
+    return np.array([value for outcome in outcomes for value in outcome[name]])
+
+
+def _ranked(outcomes: list[Outcome], hits: str) -> tuple[np.ndarray, np.ndarray]:
+    scores = _pooled(outcomes, "scores")
+    order = np.argsort(-scores, kind="stable")
+    return scores[order], _pooled(outcomes, hits).astype(bool)[order]
+
+
+def _stepped(step: int, *, steps: int) -> float:
+    return 0.1 ** sum(140 * step >= part * steps for part in (60, 100))
+
+
+def _cosine(step: int, *, steps: int) -> float:
+    return min((step + 1) / (0.03 * steps + 1), 1) * (1 + math.cos(math.pi * step / steps)) / 2

@@ -1,0 +1,1 @@
+"""MSPENet, which regresses implant positions in a crown slice."""
