@@ -4,11 +4,18 @@ import json
 import os
 import posixpath
 import shutil
+import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+PARTIAL = ".partial"
 
 
 def is_remote(url: str) -> bool:
@@ -55,20 +62,36 @@ def read_bytes(url: str) -> bytes:
 
 def write_bytes(url: str, content: bytes | memoryview) -> None:
     """Readers see the old file or the whole new one, even after a kill or a full disk."""
-    if is_remote(url):
-        filesystem(url).pipe_file(url, bytes(content))
-        return
-    path = Path(url)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    with replacing(url) as partial:
+        partial.write_bytes(content)
+
+
+@contextmanager
+def replacing(url: str) -> Iterator[Path]:
+    """A local file to fill, which takes the place of `url` in one step if all goes well."""
+    folder = Path(tempfile.gettempdir()) if is_remote(url) else Path(url).parent
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = folder / f".{uuid.uuid4().hex}{PARTIAL}"
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        yield partial
+        if is_remote(url):
+            filesystem(url).put_file(str(partial), url)
+        else:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+            partial.replace(url)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def create(url: str, content: bytes) -> None:
+    """Write a new file, or raise FileExistsError: of two racing callers only one succeeds."""
+    if is_remote(url):
+        filesystem(url).pipe_file(url, content, mode="create")
+        return
+    Path(url).parent.mkdir(parents=True, exist_ok=True)
+    with Path(url).open("xb") as file:
+        file.write(content)
 
 
 def read_json(url: str) -> Any:
@@ -77,6 +100,25 @@ def read_json(url: str) -> Any:
 
 def write_json(url: str, value: Any) -> None:
     write_bytes(url, (json.dumps(value, indent=1) + "\n").encode())
+
+
+def read_parquet(url: str, columns: list[str] | None = None) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(read_bytes(url))).read(columns, use_threads=False)
+
+
+def parquet_bytes(table: pa.Table) -> memoryview:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return memoryview(sink.getvalue())
+
+
+def write_parquet(url: str, table: pa.Table) -> None:
+    write_bytes(url, parquet_bytes(table))
+
+
+def copy_into(folder: Path, url: str) -> None:
+    for path in filter(Path.is_file, folder.rglob("*")):
+        write_bytes(join(url, path.relative_to(folder).as_posix()), path.read_bytes())
 
 
 def remove(url: str) -> None:

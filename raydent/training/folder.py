@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 WEIGHTS = "model.safetensors"
 DESCRIPTION = "model.json"
 CARD = "README.md"
+STARTER = "starter"
 STARTERS = Path(__file__).parent.parent / "starters"
 
 
@@ -28,6 +29,13 @@ class Description(Section):
     metrics: dict[str, float | None]
     patients: list[str]
     """Digests of the patients that it was trained or validated on; never their names."""
+
+
+def locate(model: str, *, network: str) -> str:
+    """A model's URL, where `starter` means the one in this package. `implants` is the pair of its networks."""
+    if model != STARTER:
+        return storage.absolute(model)
+    return str(STARTERS / {"tpnet": "poses", "implants": "implants"}.get(network, f"implants/{network}"))
 
 
 def describe(url: str, *, network: str | None = None) -> Description:

@@ -1,0 +1,77 @@
+"""TP-Net in the usual dense form, with its (clouds, 2C, points, k) tensor of edges.
+
+It is the tests' oracle and the benchmark's baseline, and shares only the heads with the package.
+"""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from raydent.teeth.tpnet.layers import EdgeConv, PointConv
+from raydent.teeth.tpnet.network import Backbone, InputTransform, TPNet
+
+
+def usual_nearest(features: Tensor, k: int) -> Tensor:
+    """(clouds, channels, points) to (clouds, points, k)."""
+    squared = features.square().sum(1, keepdim=True)
+    return (2 * features.mT @ features - squared - squared.mT).topk(k).indices
+
+
+def _layer(fast: EdgeConv | PointConv, convolution: type[nn.Module], norm: type[nn.Module]) -> nn.Sequential:
+    outputs, inputs = fast.linear.weight.shape
+    layer = nn.Sequential(convolution(inputs, outputs, 1, bias=False), norm(outputs), nn.LeakyReLU(0.2))
+    layer.to(fast.linear.weight)
+    layer[0].load_state_dict({"weight": fast.linear.weight.view_as(layer[0].weight)})
+    layer[1].load_state_dict(fast.norm.state_dict())
+    return layer
+
+
+class UsualEdgeConv(nn.Module):
+    def __init__(self, fast: EdgeConv) -> None:
+        super().__init__()
+        self.layer = _layer(fast, nn.Conv2d, nn.BatchNorm2d)
+
+    def forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
+        points = features.mT.contiguous()
+        others = points[torch.arange(len(points), device=points.device)[:, None, None], neighbours]
+        centres = points[:, :, None].expand_as(others)
+        edges = torch.cat([others - centres, centres], 3).permute(0, 3, 1, 2).contiguous()
+        return self.layer(edges).max(3).values
+
+
+class UsualBackbone(nn.Module):
+    def __init__(self, fast: Backbone) -> None:
+        super().__init__()
+        self.k = fast.neighbours
+        self.blocks = nn.ModuleList(UsualEdgeConv(block) for block in fast.blocks)
+        self.last = _layer(fast.last, nn.Conv1d, nn.BatchNorm1d)
+        self.project = fast.project
+
+    def forward(self, points: Tensor) -> Tensor:
+        features, outputs = points.mT, []
+        for block in self.blocks:
+            with torch.no_grad():
+                neighbours = usual_nearest(features if outputs else features[:, :3], self.k)
+            features = block(features, neighbours)
+            outputs.append(features)
+        features = self.last(torch.cat(outputs, 1))
+        return self.project(torch.cat([features.max(2).values, features.mean(2)], 1))
+
+
+class UsualTransform(nn.Module):
+    def __init__(self, fast: InputTransform) -> None:
+        super().__init__()
+        self.points = nn.Sequential(*(_layer(layer, nn.Conv1d, nn.BatchNorm1d) for layer in fast.points))
+        self.matrix = fast.matrix
+
+    def forward(self, points: Tensor) -> Tensor:
+        matrix = self.matrix(self.points(points.mT).max(2).values).view(-1, 3, 3)
+        return torch.cat([points[..., :3] @ matrix, points[..., 3:] @ matrix], 2)
+
+
+def usual_form(fast: TPNet) -> TPNet:
+    """A copy of the network, with the same weights, that computes the usual way."""
+    usual = copy.deepcopy(fast)
+    usual.transform, usual.backbone = UsualTransform(usual.transform), UsualBackbone(usual.backbone)
+    return usual.train(fast.training)

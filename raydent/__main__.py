@@ -1,0 +1,3 @@
+from raydent.cli import main
+
+main()

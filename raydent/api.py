@@ -1,0 +1,257 @@
+"""The Python interface. Each command is the function of the same name.
+
+The work is imported when it is called for, so that `import raydent` and `--help` stay quick.
+"""
+
+import os
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from raydent.pipelines.annotate import Annotated
+    from raydent.pipelines.dry_run import Forecast
+    from raydent.pipelines.phantoms import Generated
+    from raydent.pipelines.prepare import Prepared
+    from raydent.pipelines.train import Trained
+    from raydent.review.evaluation import Evaluation
+
+Place = str | PurePath
+Device = Literal["auto", "cpu", "cuda"]
+Direction = Literal["tooth-to-scan", "scan-to-tooth"]
+
+
+def annotate(
+    archive: Place,
+    results: Place,
+    *,
+    pose_model: Place | None = None,
+    implant_model: Place | None = None,
+    ird: bool | None = None,
+    numbering: str | None = None,
+    unit: str | None = None,
+    spacing: str | float | None = None,
+    case_pattern: str | None = None,
+    redo: bool = False,
+    retry_failed: bool = False,
+    prune: bool = False,
+    dry_run: bool = False,
+    timeout: float = 300,
+    device: Device = "auto",
+    address: str | None = None,
+    cpus: int | None = None,
+) -> "Annotated | Forecast":
+    """Find tooth poses and implant sites in every scan of an archive that has no answer yet.
+
+    RESULTS remembers the models and the options that change answers. One that is left out keeps its value.
+
+    Args:
+        archive: A folder of scans, a CSV or Parquet manifest of them, or one scan. Any path may be s3://.
+        results: The folder for the tables and the report.
+        pose_model: A TP-Net model folder, or `starter`, the default.
+        implant_model: A folder with the models `mspenet` and `ird` in it, or `starter`, the default.
+        ird: Keep only sites inside IRD's regions. On by default.
+        numbering: fdi, universal, meshsegnet or meshsegnet-lower, for files that do not say.
+        unit: The meshes' unit: mm (the default), cm, m, in or um.
+        spacing: Millimetres a voxel, as 0.3 or 0.3x0.3x0.5, for scans that record none.
+        case_pattern: A regular expression whose first group finds the patient in a scan's path.
+        redo: Accept another archive, model or option, and redo the scans that it affects.
+        retry_failed: Try the failed scans again, although their files have not changed.
+        prune: Erase the answers of scans that are no longer in the archive.
+        dry_run: Say what would be done and how long it would take. Nothing is written.
+        timeout: The seconds that reading one scan may take.
+        device: Where the networks run. `auto` uses GPUs if the cluster has any.
+        address: The Ray cluster to join. Without it, or RAY_ADDRESS, a private Ray is started here.
+        cpus: The size of the private Ray. By default all of this machine's.
+    """
+    from dataclasses import asdict
+
+    from raydent.archive.options import parse_options
+    from raydent.pipelines.annotation_plan import make_plan
+
+    given = {
+        "pose_model": _text(pose_model),
+        "implant_model": _text(implant_model),
+        "ird": ird,
+        "case_pattern": case_pattern,
+    }
+    given |= asdict(parse_options(numbering, unit, spacing))
+    plan = make_plan(
+        _url(archive),
+        _url(results),
+        given,
+        redo=redo,
+        retry_failed=retry_failed,
+        prune=prune,
+        timeout_s=timeout,
+    )
+    if dry_run:
+        from raydent.pipelines.dry_run import forecast
+
+        return forecast(plan, cpus=cpus)
+
+    from raydent.pipelines.annotate import annotate
+
+    return annotate(plan, device=device, address=address, cpus=cpus)
+
+
+def evaluate(
+    results: Place, labels: Place, *, pose_direction: Direction = "tooth-to-scan", axes: str = "x,y,z"
+) -> "Evaluation":
+    """Compare results with labels.
+
+    Args:
+        results: A folder that `annotate` wrote.
+        labels: A CSV or Parquet table, or a folder with one named teeth or implants, or one of each.
+        pose_direction: Which way the labels' poses map.
+        axes: The labels' axes in terms of ours, such as `-y,x,z` or `13:x,y,z 24:-x,-y,z`.
+    """
+    from raydent.review.evaluation import evaluate
+    from raydent.review.labels import read_labels
+
+    return evaluate(_url(results), read_labels(os.fspath(labels), direction=pose_direction, axes=axes))
+
+
+def prepare(
+    archive: Place,
+    labels: Place,
+    dataset: Place,
+    *,
+    validation_share: float = 0.15,
+    test_share: float = 0.1,
+    case_pattern: str | None = None,
+    pose_direction: Direction = "tooth-to-scan",
+    axes: str = "x,y,z",
+    accept_labels: bool = False,
+    numbering: str | None = None,
+    unit: str | None = None,
+    spacing: str | float | None = None,
+    address: str | None = None,
+    cpus: int | None = None,
+) -> "Prepared":
+    """Turn an archive and its labels into a dataset for training, split by patient.
+
+    Args:
+        archive: A folder of scans, or a CSV or Parquet manifest of them.
+        labels: A CSV or Parquet table, a folder with tables named teeth and implants, or the word `masks`
+            for implant cylinders drawn in a mask beside each volume.
+        dataset: The folder to write.
+        validation_share: The share of patients that training is checked and calibrated on.
+        test_share: The share of patients that training never sees.
+        case_pattern: A regular expression whose first group finds the patient in a scan's path.
+        pose_direction: Which way the labels' poses map.
+        axes: The labels' axes in terms of ours, such as `-y,x,z` or `13:x,y,z 24:-x,-y,z`.
+        accept_labels: Go on although the labels do not seem to fit their scans.
+        numbering: fdi, universal, meshsegnet or meshsegnet-lower, for files that do not say.
+        unit: The meshes' unit: mm (the default), cm, m, in or um. Labels are always in millimetres.
+        spacing: Millimetres a voxel, as 0.3 or 0.3x0.3x0.5, for scans that record none.
+        address: The Ray cluster to join. Without it, or RAY_ADDRESS, a private Ray is started here.
+        cpus: The size of the private Ray. By default all of this machine's.
+    """
+    from raydent.archive.options import parse_options
+    from raydent.pipelines.prepare import prepare
+    from raydent.review.labels import read_labels
+
+    return prepare(
+        _url(archive),
+        read_labels(os.fspath(labels), direction=pose_direction, axes=axes),
+        _url(dataset),
+        options=parse_options(numbering, unit, spacing),
+        case_pattern=case_pattern,
+        validation_share=validation_share,
+        test_share=test_share,
+        accept_labels=accept_labels,
+        address=address,
+        cpus=cpus,
+    )
+
+
+def train(
+    job: Place, *overrides: str, address: str | None = None, cpus: int | None = None, **settings: Any
+) -> "Trained":
+    """Train a network. After an interruption, the same call goes on from the last epoch.
+
+    Args:
+        job: A YAML job file.
+        overrides: Settings to lay over the job's, such as dataset=D output=O epochs=N model.points=256.
+        address: The Ray cluster to join. Without it, or RAY_ADDRESS, a private Ray is started here.
+        cpus: The size of the private Ray. By default all of this machine's.
+        settings: More overrides, as Python values.
+    """
+    from raydent.pipelines.jobs import parse_overrides
+    from raydent.pipelines.train import train
+
+    settings = {
+        key: os.fspath(value) if isinstance(value, PurePath) else value for key, value in settings.items()
+    }
+    return train(_url(job), parse_overrides(overrides) | settings, address=address, cpus=cpus)
+
+
+def phantoms(
+    out: Place, *, arches: int = 12, volumes: int = 3, seed: int = 0, for_training: bool = False
+) -> "Generated":
+    """Generate an archive of arches and CBCT scans, with exact labels in teeth.csv and implants.csv.
+
+    Args:
+        out: A new folder.
+        arches: How many arches, two to a patient.
+        volumes: How many CBCT patients.
+        seed: The same seed gives the same scans.
+        for_training: Write each CBCT patient in a form that is cheaper to make than a whole DICOM series.
+    """
+    from raydent.pipelines.phantoms import phantoms
+
+    return phantoms(_url(out), arches=arches, volumes=volumes, seed=seed, for_training=for_training)
+
+
+def estimate_poses(
+    path: Place,
+    *,
+    model: Place = "starter",
+    numbering: str | None = None,
+    unit: str | None = None,
+    device: str = "cpu",
+) -> "pa.Table":
+    """One mesh's rows of the `teeth` table, with no Ray started. Raises `ScanError` if it has no answer."""
+    from raydent.archive.options import parse_options
+    from raydent.pipelines.single import answer_one
+
+    return answer_one(
+        _url(path), "teeth", parse_options(numbering, unit, None), device, pose_model=os.fspath(model)
+    )
+
+
+def locate_implants(
+    path: Place,
+    *,
+    model: Place = "starter",
+    spacing: str | float | None = None,
+    ird: bool = True,
+    device: str = "cpu",
+) -> "pa.Table":
+    """One CBCT scan's rows of the `implants` table, with no Ray started. Raises `ScanError` if it has no answer.
+
+    `path` is a volume file, a DICOM folder, or any slice of one.
+    """
+    from raydent.archive.options import parse_options
+    from raydent.pipelines.single import answer_one
+
+    return answer_one(
+        _url(path),
+        "implants",
+        parse_options(None, None, spacing),
+        device,
+        implant_model=os.fspath(model),
+        ird=ird,
+    )
+
+
+def _url(place: Place) -> str:
+    from raydent.archive import storage
+
+    return storage.absolute(place)
+
+
+def _text(place: Place | None) -> str | None:
+    return None if place is None else os.fspath(place)

@@ -1,0 +1,75 @@
+"""A source's files as local paths, fetched ahead of their turn if they are on S3."""
+
+import shutil
+import tempfile
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from raydent.archive import storage
+from raydent.archive.listing import locate
+from raydent.archive.sources import Source
+from raydent.errors import Reason, ScanError
+
+MAX_FILE_BYTES = 20_000_000_000
+_THREADS = 16
+_AHEAD_BYTES = 512 << 20
+
+
+class Staged(NamedTuple):
+    files: list[Path]
+    labels: Path | None
+
+
+def stage(root: str, sources: Sequence[Source]) -> Iterator[Staged | ScanError]:
+    """Yield each source's paths in turn. Its copies are removed when the next is asked for."""
+    with tempfile.TemporaryDirectory(prefix="raydent-") as scratch, ThreadPoolExecutor(_THREADS) as pool:
+        fetches: deque[list[Path | Future[Path]]] = deque()
+        ahead_bytes = 0
+        for index, source in enumerate(sources):
+            while index + len(fetches) < len(sources) and (not fetches or ahead_bytes < _AHEAD_BYTES):
+                coming = index + len(fetches)
+                fetches.append(_start(root, sources[coming], Path(scratch, str(coming)), pool))
+                ahead_bytes += sources[coming].size
+            paths = fetches.popleft()
+            yield _finish(source, paths)
+            ahead_bytes -= source.size
+            if any(isinstance(path, Future) for path in paths):
+                shutil.rmtree(Path(scratch, str(index)), ignore_errors=True)
+
+
+def unavailable(error: Exception) -> ScanError:
+    cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {str(error)[:200]}"
+    return ScanError(Reason.UNAVAILABLE, f"storage could not supply it ({cause}); the next run tries again")
+
+
+def _start(root: str, source: Source, folder: Path, pool: ThreadPoolExecutor) -> list[Path | Future[Path]]:
+    paths: list[Path | Future[Path]] = []
+    for file in source.all_files:
+        url = locate(root, file.path)
+        # A label file from another folder may have its scan's name.
+        copy = folder / ("labels" if file is source.labels else "scan") / file.name
+        paths.append(pool.submit(_download, url, file.size, copy) if storage.is_remote(url) else Path(url))
+    return paths
+
+
+def _download(url: str, size: int, copy: Path) -> Path:
+    if size > MAX_FILE_BYTES:
+        raise ScanError(Reason.TOO_LARGE, f"{copy.name} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    storage.filesystem(url).get_file(url, str(copy))
+    return copy
+
+
+def _finish(source: Source, fetches: list[Path | Future[Path]]) -> Staged | ScanError:
+    if not source.files:
+        return ScanError(Reason.UNAVAILABLE, "there is no scan at this path; the next run looks again")
+    try:
+        paths = [fetch.result() if isinstance(fetch, Future) else fetch for fetch in fetches]
+    except ScanError as error:
+        return error
+    except Exception as error:  # botocore's share no base class with the built-in ones
+        return unavailable(error)
+    return Staged(paths[: len(source.files)], paths[-1] if source.labels else None)

@@ -1,0 +1,67 @@
+"""Ask a cluster, before any work starts, whether it can do the work at all. Ray itself would wait for ever."""
+
+from collections.abc import Mapping
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from raydent.archive import storage
+from raydent.errors import UsageError
+
+_UNLIMITED = 1 << 20
+
+
+def node_types() -> list[tuple[Mapping[str, float], int]]:
+    """The resources of each kind of node, and the most of that kind that the cluster can have."""
+    config = ray._private.state.state.get_cluster_config()
+    groups = config.node_group_configs if config else ()
+    planned = [(group.resources, group.max_count if group.max_count >= 0 else _UNLIMITED) for group in groups]
+    return planned or [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+
+
+def room_for(each: Mapping[str, float]) -> int:
+    """How many workers of this size the cluster can ever hold."""
+    return sum(
+        count * min(int(node.get(name, 0) // need) for name, need in each.items() if need)
+        for node, count in node_types()
+    )
+
+
+def require(count: int, each: Mapping[str, float]) -> None:
+    if (room := room_for(each)) < count:
+        size = " and ".join(f"{need:g} {name}" for name, need in each.items() if need)
+        raise UsageError(
+            f"This needs {count} worker(s) with {size} each, but the cluster can never hold more than {room}"
+        )
+
+
+def uses_gpus(device: str) -> bool:
+    return device == "cuda" or (device == "auto" and room_for({"GPU": 1}) > 0)
+
+
+def require_shared(urls: list[str]) -> None:
+    """Every node that can take work must find these. Pass files that this run wrote, for the places it writes to."""
+    nodes = [node for node in ray.nodes() if node["Alive"] and {"CPU", "GPU"} & set(node["Resources"])]
+    checks = [
+        _first_unseen.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+        ).remote(urls)
+        for node in nodes
+    ]
+    for node, unseen in zip(nodes, ray.get(checks), strict=True):
+        if unseen:
+            raise UsageError(
+                f"The node {node['NodeManagerAddress']} cannot see {unseen}. On a cluster every path must be "
+                "on S3, with credentials on each node, or on a disk that all nodes mount at the same place"
+            )
+
+
+@ray.remote(num_cpus=0)
+def _first_unseen(urls: list[str]) -> str | None:
+    for url in urls:
+        try:
+            if not storage.exists(url):
+                return url
+        except Exception as error:  # denied, or no credentials at all
+            return f"{url} ({type(error).__name__})"
+    return None

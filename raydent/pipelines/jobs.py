@@ -1,0 +1,110 @@
+"""A job file, its preset and the command line's overrides, to one checked job."""
+
+import difflib
+import pkgutil
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from raydent.archive import storage
+from raydent.errors import UsageError
+from raydent.training.job import Job
+from raydent.training.protocol import Learner
+
+LEARNERS = {
+    "tpnet": "raydent.teeth.learner:TPNetLearner",
+    "mspenet": "raydent.implants.learners:MSPENetLearner",
+    "ird": "raydent.implants.learners:IRDLearner",
+}
+_TEXT_KEYS = ("output", "start_from", "notes")
+
+
+def learner_type(network: object) -> type[Learner]:
+    if not isinstance(network, str) or network not in LEARNERS:
+        raise UsageError(f"network must be one of {', '.join(LEARNERS)}; got {network!r}")
+    learner: type[Learner] = pkgutil.resolve_name(LEARNERS[network])
+    return learner
+
+
+def parse_overrides(pairs: Sequence[str]) -> dict[str, Any]:
+    """`a.b=1` and the like. Values are YAML, but a path such as 007 stays text."""
+    overrides = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"An override must look like key=value; got {pair!r}")
+        is_text = key in _TEXT_KEYS or (key == "dataset" and not value.startswith("["))
+        overrides[key] = value if is_text else _yaml(value.encode(), pair)
+    return overrides
+
+
+def load_job(url: str, overrides: Mapping[str, Any]) -> Job:
+    if not storage.is_file(url):
+        raise UsageError(f"The job file {url} does not exist")
+    settings = _yaml(storage.read_bytes(url), url)
+    if not isinstance(settings, dict):
+        raise UsageError(f"{url} must hold `key: value` lines")
+    settings = _laid_over(_laid_over({}, settings), overrides)
+    learner = learner_type(settings.get("network"))
+    preset = settings.get("preset", "compact")
+    if not isinstance(preset, str) or preset not in learner.presets:
+        raise UsageError(f"preset must be one of {', '.join(learner.presets)}; got {preset!r}")
+    try:
+        return learner.job_type(**_laid_over(learner.presets[preset](), settings))
+    except ValidationError as error:
+        faults = [_explain(fault, learner.job_type) for fault in error.errors()]
+        raise UsageError(f"{url}: {'; '.join(faults)}") from None
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in settings.items():
+        flat |= (
+            flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        )
+    return flat
+
+
+def _laid_over(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Set each of `changes`, nested or dotted, in `base`, and keep what they leave out."""
+    for dotted, value in flattened(changes).items():
+        *sections, key = dotted.split(".")
+        place = base
+        for section in sections:
+            if not isinstance(place.get(section), dict):
+                place[section] = {}
+            place = place[section]
+        place[key] = value
+    return base
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML lets the last of two equal keys win in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [str(key.value) for key, _ in node.value]
+        if repeated := sorted({key for key in keys if keys.count(key) > 1}):
+            raise yaml.MarkedYAMLError(
+                problem=f"{', '.join(repeated)} is set twice", problem_mark=node.start_mark
+            )
+        return super().construct_mapping(node, deep)
+
+
+def _yaml(content: bytes, name: str) -> Any:
+    try:
+        return yaml.load(content, _Loader)
+    except yaml.YAMLError as error:
+        cause = re.sub(r'\s*in "<byte string>"', "", str(error))
+        raise UsageError(f"{name} is not valid YAML: {cause}") from None
+
+
+def _explain(fault: Mapping[str, Any], job_type: type[BaseModel]) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] != "extra_forbidden":
+        return f"{key}: {fault['msg']} (got {fault['input']!r})" if key else str(fault["msg"])
+    known = flattened(job_type.model_construct().model_dump())
+    close = difflib.get_close_matches(key, [*known, *job_type.model_fields], n=1)
+    return f"unknown key {key}" + (f" (did you mean {close[0]}?)" if close else "")

@@ -1,0 +1,127 @@
+"""One source's files to scans that are ready for a network. This runs in the isolated reader process."""
+
+import posixpath
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from raydent.archive.sources import printable
+from raydent.archive.staging import Staged, unavailable
+from raydent.errors import Reason, ScanError
+from raydent.pipelines.tasks import Task
+
+if TYPE_CHECKING:
+    from raydent.implants.volume import Volume
+
+
+@dataclass(frozen=True)
+class Scan:
+    name: str
+    kind: str = "unknown"
+    content: Any = None
+    """A list of crowns, or a volume's crown slices."""
+    error: ScanError | None = None
+    advice: str | None = None
+    patient: str | None = None
+    mask_axes: Any = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    scans: list[Scan]
+    not_scans: int = 0
+
+
+@dataclass(frozen=True)
+class Needs:
+    crown_points: int
+    masks: bool = False
+
+
+def read(task: Task, staged: Staged, needs: Needs) -> Reading:
+    name, spacing_mm = task.source.name, task.source.options.spacing_mm
+    if task.source.format == "mesh":
+        return Reading([guarded(Scan(name), lambda: _mesh(task, staged, needs))])
+
+    from raydent.implants import reading as files
+
+    mask = staged.labels if needs.masks else None
+    if task.source.format == "volume":
+        return Reading(
+            [_cbct(name, partial(files.read_volume_file, staged.files[0], spacing_mm=spacing_mm), mask)]
+        )
+    if task.source.format == "pictures":
+        return Reading([_cbct(name, partial(files.read_pictures, staged.files, spacing_mm=spacing_mm), mask)])
+
+    found = files.find_volumes(staged.files)
+    tagged = len(found.volumes) > 1
+    scans = [
+        _cbct(
+            f"{name}#{series.tag}" if tagged else name,
+            partial(files.read_series, series, spacing_mm=spacing_mm),
+            mask,
+        )
+        for series in found.volumes
+    ]
+    for path, error in found.rejected:
+        scans.append(Scan(posixpath.join("" if name == "." else name, printable(path.name)), error=error))
+    return Reading(scans, found.ignored)
+
+
+def guarded(scan: Scan, work: Callable[[], Scan]) -> Scan:
+    """Whatever goes wrong with one scan becomes its error, and the others go on."""
+    try:
+        return work()
+    except Exception as error:
+        return replace(scan, content=None, error=as_scan_error(error))
+
+
+def as_scan_error(error: Exception) -> ScanError:
+    if isinstance(error, ScanError):
+        return error
+    if isinstance(error, MemoryError):
+        return ScanError(Reason.TOO_LARGE, "reading it needs more memory than a worker may use")
+    if isinstance(error, OSError) and error.errno:
+        return unavailable(error)
+    # Not the exception's text, which may quote a header.
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return ScanError(
+        Reason.INTERNAL_ERROR,
+        f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}; please report this",
+    )
+
+
+def _mesh(task: Task, staged: Staged, needs: Needs) -> Scan:
+    from raydent.teeth.reading import read_mesh_scan
+
+    source = task.source
+    try:
+        mesh = read_mesh_scan(
+            staged.files[0],
+            sidecar=staged.labels,
+            numbering=source.options.numbering,
+            numbering_of_names=task.numbering_of_names,
+            unit=source.options.unit or "mm",
+            points=needs.crown_points,
+        )
+    except ScanError as error:
+        kind = "arch" if error.reason in (Reason.UNSEGMENTED, Reason.LABEL_COUNT) else "unknown"
+        return Scan(
+            source.name, kind, error=ScanError(error.reason, printable(f"{staged.files[0].name}: {error}"))
+        )
+    return Scan(source.name, mesh.kind, mesh.crowns, advice=mesh.advice, patient=mesh.patient)
+
+
+def _cbct(name: str, read_volume: Callable[[], "Volume"], mask: Path | None) -> Scan:
+    def work() -> Scan:
+        from raydent.implants.masks import axes_from_mask
+        from raydent.implants.reading import read_volume_file
+        from raydent.implants.slices import crown_slices
+
+        slices = crown_slices(read_volume())
+        return Scan(name, "cbct", slices, mask_axes=axes_from_mask(read_volume_file(mask)) if mask else None)
+
+    return guarded(Scan(name, "cbct"), work)

@@ -1,0 +1,143 @@
+"""Poses from a network: several looks at each crown, each from a better frame than the last.
+
+Every starting frame comes from the crowns themselves, so the answer moves with the scan.
+Tooth numbers play no part, so a wrong one cannot spoil a pose.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+
+from raydent.teeth.job import TPNetJob
+from raydent.teeth.sampling import spread_out, turn
+
+_SPINS = Rotation.from_rotvec(np.outer([90, 180, 270, 0], [0, 0, 1]), degrees=True).as_matrix()
+_MIRROR = np.array([-1.0, 1.0, 1.0])
+_NEIGHBOUR_REACH_MM = 14.0
+_POINTS_A_PASS = 8192
+
+
+@dataclass(frozen=True)
+class Estimates:
+    rotations: np.ndarray
+    """(crowns, 3, 3), tooth to scan."""
+    origins: np.ndarray
+    """(crowns, 3) millimetres from each crown's centre."""
+    doubts: np.ndarray
+    """(crowns, n) signs of error, which calibration turns into degrees."""
+    off_arch_deg: np.ndarray
+    """The angle to the pose that the neighbours suggest; 0 with no neighbours."""
+
+
+class _Looks(NamedTuple):
+    """Arrays of shape (looks, crowns, ...)."""
+
+    rotations: np.ndarray
+    origins: np.ndarray
+    errors_deg: np.ndarray
+
+
+class Estimator:
+    def __init__(self, network: torch.nn.Module, job: TPNetJob) -> None:
+        self.network = network
+        self.job = job
+        self.device = next(network.parameters()).device
+
+    def __call__(self, points: np.ndarray, centres: np.ndarray | None) -> Estimates:
+        """`points` is (crowns, pool, 6). With their `centres` the crowns are one arch; without, unrelated."""
+        first = self._look(points, own_frames(points)[None], guessed=False, seed=0)
+        if not self.job.model.refines:
+            count = len(points)
+            return Estimates(first.rotations[0], first.origins[0], np.ones((count, 1)), np.zeros(count))
+
+        votes = np.zeros((len(points),) * 2) if centres is None else _votes(centres, first)
+        guess = _mean_rotation(first.rotations[0][:, None], votes + np.diag(_trust(first.errors_deg[0])))
+        dissent_deg = np.zeros(len(points))
+        if (alone := votes.sum(1) == 0).any():
+            # With no neighbour to say where the cheek is, look from four sides and let those vote.
+            sides = self._look(points[alone], guess[alone] @ _SPINS[:, None], guessed=False, seed=1)
+            guess[alone] = _mean_rotation(sides.rotations, _trust(sides.errors_deg).T)
+            dissent_deg[alone] = (angle_deg(sides.rotations, guess[alone]) + sides.errors_deg).mean(0) / 2
+
+        closer = self._look(points, guess[None], guessed=True, seed=5)
+        last = self._look(points, closer.rotations.repeat(2, axis=0), guessed=True, seed=6)
+        rotations = _mean_rotation(last.rotations, np.ones((len(points), 2)))
+        spread_deg = angle_deg(np.concatenate([closer.rotations, last.rotations]), rotations).mean(0)
+        doubts = np.stack([np.ones(len(points)), last.errors_deg.mean(0), spread_deg, dissent_deg], 1)
+        off_arch_deg = np.where(alone, 0, angle_deg(_mean_rotation(rotations[:, None], votes), rotations))
+        return Estimates(rotations, last.origins.mean(0), doubts, off_arch_deg)
+
+    @torch.inference_mode()
+    def _look(self, points: np.ndarray, frames: np.ndarray, *, guessed: bool, seed: int) -> _Looks:
+        """Predict from (looks, crowns, 3, 3) frames. Each look has its own points; every other is mirrored."""
+        looks, crowns = frames.shape[:2]
+        clouds = np.stack(
+            [spread_out(pool, self.job.model.points, seed + look) for look in range(looks) for pool in points]
+        )
+        middles = clouds[..., :3].mean(1)
+        clouds[..., :3] -= middles[:, None]
+        mirrored = self.job.augment.mirror & (np.arange(looks).repeat(crowns) % 2 == 1)
+        signs = np.where(mirrored[:, None, None], _MIRROR, 1.0)
+        frames = frames.reshape(-1, 3, 3) * signs
+
+        inputs = torch.from_numpy(turn(clouds, frames)).to(self.device)
+        parts = [
+            self.network(part, part.new_full((len(part),), guessed))
+            for part in inputs.split(max(1, _POINTS_A_PASS // self.job.model.points))
+        ]
+        rotations, origins, log_errors = (
+            np.zeros(len(frames)) if outputs[0] is None else torch.cat(outputs).cpu().numpy()
+            for outputs in zip(*parts, strict=True)
+        )
+        return _Looks(
+            (frames @ rotations * signs).reshape(looks, crowns, 3, 3),
+            ((frames @ origins[..., None])[..., 0] + middles).reshape(looks, crowns, 3),
+            np.degrees(np.exp(log_errors.clip(-6, 1))).reshape(looks, crowns),
+        )
+
+
+def own_frames(points: np.ndarray) -> np.ndarray:
+    """A frame fixed to each crown: z along its mean normal, or if it is closed a principal axis; x its longest way across."""
+    positions = points[..., :3].astype(float)
+
+    def principal(spread: np.ndarray) -> np.ndarray:
+        axes = np.linalg.eigh(spread.mT @ spread).eigenvectors[..., -1]
+        skews = ((spread @ axes[..., None]) ** 3).sum(1)
+        return axes * np.where(skews < 0, -1, 1)
+
+    opening = points[..., 3:].mean(1, dtype=float)
+    openness = np.linalg.norm(opening, axis=1, keepdims=True)
+    z = np.where(openness > 0.12, opening / np.maximum(openness, 0.12), principal(positions))
+    x = principal(positions - (positions @ z[..., None]) * z[:, None])
+    return np.stack([x, np.cross(z, x), z], 2)
+
+
+def angle_deg(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Between (..., 3, 3) rotations."""
+    chord = np.linalg.norm(first - second, axis=(-2, -1)) / 8**0.5
+    return np.degrees(2 * np.arcsin(chord.clip(0, 1)))
+
+
+def _trust(errors_deg: np.ndarray) -> np.ndarray:
+    # The floor keeps one sure but wrong look from outvoting the rest.
+    return 1 / (errors_deg + 10)
+
+
+def _votes(centres: np.ndarray, first: _Looks) -> np.ndarray:
+    """(crowns, voters): the say that each tooth has in another's guess. Teeth side by side have like frames."""
+    offsets = centres[:, None] - centres
+    distances = np.linalg.norm(offsets, axis=2)
+    rises = np.abs(np.einsum("cvi,vi->cv", offsets, first.rotations[0][..., 2]))
+    beside = (rises < 0.6 * distances) & (distances < 2 * _NEIGHBOUR_REACH_MM)  # not the opposing jaw
+    votes = beside * np.exp(-0.5 * (distances / _NEIGHBOUR_REACH_MM) ** 2) * _trust(first.errors_deg[0])
+    return votes * (beside.sum(1, keepdims=True) >= 2)
+
+
+def _mean_rotation(rotations: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The rotation nearest each crown's weighted sum of (voters, crowns or 1, 3, 3), by (crowns, voters) weights."""
+    left, _, right = np.linalg.svd((rotations * weights.T[..., None, None]).sum(0))
+    left[..., 2] *= np.linalg.det(left @ right)[:, None]
+    return left @ right

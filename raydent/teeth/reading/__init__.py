@@ -1,0 +1,5 @@
+"""Mesh files, and their labels, to crowns."""
+
+from raydent.teeth.reading.scan import MeshScan, read_mesh_scan
+
+__all__ = ["MeshScan", "read_mesh_scan"]

@@ -1,0 +1,81 @@
+"""Which tooth each face belongs to: from a Teeth3DS JSON file, or from an array in the mesh."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from raydent.errors import Reason, ScanError
+from raydent.teeth.mesh import MAX_FILE_BYTES, Mesh
+
+# In order of preference, without case or punctuation, and with the numbering that each name implies.
+_ARRAYS = {"universalid": "universal", "fdi": "fdi", "label": None, "labels": None, "predictedid": None}
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    face_labels: np.ndarray
+    """0 or less for gum."""
+    implied_numbering: str | None
+    patient: str | None = None
+
+
+def read_segmentation(mesh: Mesh, sidecar: Path | None) -> Segmentation | None:
+    """None for a mesh with no labels."""
+    return (sidecar and _from_json(mesh, sidecar)) or _from_arrays(mesh)
+
+
+def _from_json(mesh: Mesh, path: Path) -> Segmentation | None:
+    if path.stat().st_size > MAX_FILE_BYTES // 10:
+        raise ScanError(Reason.TOO_LARGE, f"{path.name} is over the limit of {MAX_FILE_BYTES // 10:,} bytes")
+    try:
+        record = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        raise ScanError(Reason.BAD_LABELS, f"{path.name} is empty, truncated or not JSON") from None
+    if not isinstance(record, dict) or "labels" not in record:
+        return None  # some other program's notes
+    labels = _whole_numbers(record["labels"], f"`labels` in {path.name}")
+    patient = str(record.get("id_patient") or "") or None
+    return Segmentation(_per_face(mesh, labels, path.name), "fdi", patient)
+
+
+def _from_arrays(mesh: Mesh) -> Segmentation | None:
+    for wanted, numbering in _ARRAYS.items():
+        for arrays in (mesh.face_arrays, mesh.vertex_arrays):
+            for name, values in arrays.items():
+                if re.sub(r"[^a-z]", "", name.lower()) == wanted:
+                    labels = _whole_numbers(values, f"the array {name}")
+                    return Segmentation(
+                        labels if arrays is mesh.face_arrays else _per_face(mesh, labels, name), numbering
+                    )
+    return None
+
+
+def _whole_numbers(values: object, what: str) -> np.ndarray:
+    try:
+        numbers = np.asarray(values, dtype=float)
+    except (ValueError, TypeError, OverflowError):
+        numbers = np.array(np.nan)
+    if (
+        numbers.ndim != 1
+        or not (np.abs(numbers) < 1e6).all()
+        or (np.abs(numbers - numbers.round()) > 1e-3).any()
+    ):
+        raise ScanError(Reason.BAD_LABELS, f"{what} must be a list of whole tooth numbers")
+    return numbers.round().astype(np.int32)
+
+
+def _per_face(mesh: Mesh, labels: np.ndarray, source: str) -> np.ndarray:
+    """A face belongs to a tooth when two of its vertices do."""
+    if len(labels) == len(mesh.vertices):
+        first, second, third = labels[mesh.faces].T
+        return np.where((first == second) | (first == third), first, np.where(second == third, second, 0))
+    if len(labels) == len(mesh.faces):
+        return labels
+    raise ScanError(
+        Reason.LABEL_COUNT,
+        f"{source} has {len(labels)} labels, but the mesh has {len(mesh.vertices)} vertices "
+        f"and {len(mesh.faces)} faces",
+    )

@@ -1,0 +1,1 @@
+"""TP-Net and its loss. Imports neither Ray nor a file reader."""

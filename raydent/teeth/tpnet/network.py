@@ -1,0 +1,126 @@
+"""TP-Net (Ding et al., 2024): a crown's points and normals to its rotation and origin."""
+
+from itertools import pairwise
+from typing import Literal, NamedTuple, Self
+
+import roma
+import torch
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from raydent.teeth.tpnet import graph
+from raydent.teeth.tpnet.layers import SLOPE, EdgeConv, PointConv
+from raydent.training.job import Section
+
+# About a crown's radius, so that positions and normals are of one size.
+_UNIT_MM = 4.0
+MAX_POINTS = 4096
+
+
+class Sizes(Section):
+    """The defaults are the paper's."""
+
+    backbone: Literal["edgeconv", "pointnet"] = "edgeconv"
+    points: int = Field(3000, ge=8, le=MAX_POINTS)
+    neighbours: PositiveInt = 20
+    transform_widths: tuple[PositiveInt, ...] = Field((64, 128), min_length=1)
+    widths: tuple[PositiveInt, ...] = Field((64, 64, 128, 256), min_length=1)
+    code_width: PositiveInt = 1024
+    head_widths: tuple[PositiveInt, ...] = (512, 256)
+    dropout: float = Field(0.6, ge=0, lt=1)
+    refines: bool = False
+    """Be told whether the input's frame is already a fair guess, and predict the error too."""
+
+    @model_validator(mode="after")
+    def _enough_points(self) -> Self:
+        if self.neighbours > self.points:
+            raise ValueError(f"neighbours ({self.neighbours}) cannot exceed points ({self.points})")
+        return self
+
+
+class Prediction(NamedTuple):
+    rotation: Tensor
+    """(crowns, 3, 3), tooth to input frame."""
+    origin: Tensor
+    """(crowns, 3) millimetres, in the input frame."""
+    log_error: Tensor | None
+    """(crowns,) logarithm of the rotation's expected error in radians, from a network that refines."""
+
+
+class TPNet(nn.Module):
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.transform = InputTransform(sizes.transform_widths)
+        self.backbone = Backbone(sizes)
+        self.rotation_head = _head(sizes, 6)
+        self.origin_head = _head(sizes, 3)
+        self.error_head = _head(sizes, 1) if sizes.refines else None
+
+    def forward(self, points: Tensor, guessed: Tensor) -> Prediction:
+        """`points` is (crowns, points, 6): millimetres from the crown's centre, then unit normals.
+
+        `guessed` is (crowns,): 1 where the points were turned into a fair guess of the tooth's frame.
+        """
+        features = self.transform(torch.cat([points[..., :3] / _UNIT_MM, points[..., 3:]], 2))
+        if self.error_head is not None:
+            features = torch.cat([features, guessed[:, None, None].expand(-1, points.shape[1], 1)], 2)
+        code = self.backbone(features)
+        # Half precision would round the answer to a quarter of a degree.
+        with torch.autocast(points.device.type, enabled=False):
+            code = code.to(points.dtype)
+            return Prediction(
+                rotation=roma.special_gramschmidt(self.rotation_head(code).view(-1, 3, 2), epsilon=1e-8),
+                origin=self.origin_head(code) * _UNIT_MM,
+                log_error=None if self.error_head is None else self.error_head(code).squeeze(1),
+            )
+
+
+class InputTransform(nn.Module):
+    """PointNet's learned 3x3 matrix, applied to positions and normals. It starts as the identity."""
+
+    def __init__(self, widths: tuple[int, ...]) -> None:
+        super().__init__()
+        self.points = nn.Sequential(*(PointConv(*pair) for pair in pairwise((6, *widths))))
+        self.matrix = nn.Linear(widths[-1], 9)
+        nn.init.zeros_(self.matrix.weight)
+        self.matrix.bias = nn.Parameter(torch.eye(3).flatten())
+
+    def forward(self, points: Tensor) -> Tensor:
+        matrix = self.matrix(graph.cloud_max(self.points(points))).view(-1, 3, 3)
+        return (points.reshape(len(points), -1, 3) @ matrix).view_as(points)
+
+
+class Backbone(nn.Module):
+    """Points to one code a crown. The PointNet baseline is the same stack with no neighbours."""
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.neighbours = sizes.neighbours
+        block = EdgeConv if sizes.backbone == "edgeconv" else PointConv
+        self.blocks = nn.ModuleList(block(*pair) for pair in pairwise((6 + sizes.refines, *sizes.widths)))
+        self.last = PointConv(sum(sizes.widths), sizes.code_width)
+        self.project = _dense(2 * sizes.code_width, sizes.code_width)
+
+    def forward(self, features: Tensor) -> Tensor:
+        outputs = []
+        space = features[..., :3]  # the first graph is geometric, and the later ones learned
+        for block in self.blocks:
+            if isinstance(block, EdgeConv):
+                neighbours = graph.nearest(space.to(self.last.linear.weight.dtype), self.neighbours)
+                space = features = block(features, neighbours)
+            else:
+                features = block(features)
+            outputs.append(features)
+        features = self.last(torch.cat(outputs, 2))
+        return self.project(torch.cat([graph.cloud_max(features), features.mean(1)], 1))
+
+
+def _dense(inputs: int, outputs: int) -> nn.Sequential:
+    # Layer norm, because a worker's share of the batch may be a single crown.
+    return nn.Sequential(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.LeakyReLU(SLOPE))
+
+
+def _head(sizes: Sizes, outputs: int) -> nn.Sequential:
+    widths = (sizes.code_width, *sizes.head_widths)
+    hidden = [nn.Sequential(_dense(*pair), nn.Dropout(sizes.dropout)) for pair in pairwise(widths)]
+    return nn.Sequential(*hidden, nn.Linear(widths[-1], outputs))

@@ -1,0 +1,79 @@
+"""What a person reads in a model's folder: its card and its learning curve."""
+
+import io
+
+import yaml
+
+from raydent.archive import storage
+from raydent.training import folder
+from raydent.training.dataset import Shard, Split
+
+CURVE = "learning-curve.png"
+HISTORY = "history.json"
+
+
+def write(
+    url: str,
+    description: folder.Description,
+    split: Split,
+    history: list[dict[str, float]],
+    *,
+    objective: str,
+) -> None:
+    storage.write_json(storage.join(url, HISTORY), history)
+    storage.write_bytes(storage.join(url, CURVE), _curve(history, objective))
+    storage.write_bytes(storage.join(url, folder.CARD), _card(description, split).encode())
+
+
+def _card(description: folder.Description, split: Split) -> str:
+    settings = dict(description.job)
+    notes = settings.pop("notes").strip() or "The job gave no `notes` on where its data came from."
+    figures = "\n".join(
+        f"| `{name}` | {'none' if value is None else f'{value:.4g}'} |"
+        for name, value in description.metrics.items()
+    )
+    return f"""# {settings["network"]}, {settings["preset"]} preset
+
+{notes}
+
+This model is not a medical device. Its answers are proposals for a qualified person to review.
+
+## Training
+
+It learned from {_count(split.train)}, and was validated and calibrated on {_count(split.validation)}.
+The figures are from those validation patients, after the last epoch. They say nothing of other scanners or labelling habits.
+
+| Figure | Value |
+|---|---|
+{figures}
+
+![Learning curve]({CURVE})
+
+## Settings
+
+```yaml
+{yaml.safe_dump(settings, sort_keys=False, default_flow_style=None)}```
+"""
+
+
+def _count(shards: list[Shard]) -> str:
+    return f"{sum(shard.rows for shard in shards):,} {shards[0].samples} of {len({shard.case for shard in shards}):,} patients"
+
+
+def _curve(history: list[dict[str, float]], objective: str) -> bytes:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 3), layout="constrained")
+    titles = {"loss": "Training loss", objective: f"Validation {objective}"}
+    for axes, (name, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        epochs, values = zip(
+            *((record["epoch"], record[name]) for record in history if name in record), strict=True
+        )
+        axes.plot(epochs, values, marker="." if len(epochs) < 60 else "")
+        axes.set(
+            title=title, xlabel="Epoch", yscale="log" if 0 < 10 * min(values) < max(values) else "linear"
+        )
+        axes.grid(alpha=0.3, which="both")
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=90)
+    return image.getvalue()

@@ -1,0 +1,159 @@
+"""The one training loop. It knows nothing of Ray, and uses DDP if torch.distributed is set up."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import distributed, nn
+
+from raydent.archive import patients, storage
+from raydent.errors import RaydentError, UsageError
+from raydent.training import card, checkpoint, folder
+from raydent.training.dataset import Split
+from raydent.training.job import Job
+from raydent.training.protocol import Learner, Outcome
+
+WORK = "unfinished"
+"""The part of the output folder that is removed once the model is written."""
+_CHECKPOINT = f"{WORK}/checkpoint.safetensors"
+_MAX_GRADIENT_NORM = 100.0
+_VALIDATION_ROWS = 64
+
+History = list[dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    split: Split
+    output: str
+
+    @property
+    def steps_per_epoch(self) -> int:
+        rows = sum(shard.rows for shard in self.split.train)
+        if rows < self.job.batch_size:
+            raise UsageError(
+                f"batch_size is {self.job.batch_size}, but there are only {rows} training samples"
+            )
+        return min(rows // self.job.batch_size, self.job.max_steps_per_epoch or rows)
+
+    def saved_state(self) -> dict[str, Any] | None:
+        url = storage.join(self.output, _CHECKPOINT)
+        return checkpoint.load(url) if storage.is_file(url) else None
+
+
+class Trainer:
+    """One worker's part in a run."""
+
+    def __init__(self, learner: Learner, run: Run, device: torch.device) -> None:
+        self.learner, self.run, self.device = learner, run, device
+        self.rank, self.workers = (
+            (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+        )
+        torch.manual_seed(run.job.seed)
+        self.network = learner.build().to(device)
+        state = run.saved_state()
+        if run.job.start_from and not state:
+            folder.load_weights(run.job.start_from, self.network)
+        self.optimiser, self.schedule = learner.optimiser(
+            self.network, steps=run.job.epochs * run.steps_per_epoch
+        )
+        # bfloat16 has float32's range, so only older cards need their gradients scaled.
+        old_card = device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False)
+        self.half = torch.float16 if old_card else torch.bfloat16
+        self.scaler = torch.GradScaler(device.type, enabled=old_card)
+        self.history: History = state["history"] if state else []
+        for name, part in self._stateful().items() if state else ():
+            if state and state[name]:
+                part.load_state_dict(state[name])
+        self.replica = nn.parallel.DistributedDataParallel(self.network) if self.workers > 1 else self.network
+
+    def fit(self, batches: Iterator[pa.Table], on_step: Callable[[int, History], None]) -> None:
+        """Train the epochs that are left, on this worker's share of each batch, and write the model."""
+        job = self.run.job
+        for epoch in range(len(self.history) + 1, job.epochs + 1):
+            record = {"epoch": epoch, "loss": self._train_epoch(epoch, batches, on_step)}
+            if epoch % job.validate_every == 0 or epoch == job.epochs:
+                outcomes = self._validate()
+                record |= self.learner.metrics(outcomes)
+            self.history.append(record)
+            if self.rank == 0 and epoch == job.epochs:
+                self._write_model(outcomes)
+            elif self.rank == 0:
+                state = {name: part.state_dict() for name, part in self._stateful().items()}
+                checkpoint.save(storage.join(self.run.output, _CHECKPOINT), state | {"history": self.history})
+
+    def _stateful(self) -> dict[str, Any]:
+        return {
+            "network": self.network,
+            "optimiser": self.optimiser,
+            "schedule": self.schedule,
+            "scaler": self.scaler,
+        }
+
+    def _train_epoch(
+        self, epoch: int, batches: Iterator[pa.Table], on_step: Callable[[int, History], None]
+    ) -> float:
+        rng = np.random.default_rng([self.run.job.seed, epoch, self.rank])
+        torch.manual_seed(int(rng.integers(1 << 62)))
+        steps, total = self.run.steps_per_epoch, torch.zeros((), device=self.device)
+        self.replica.train()
+        for step in range(steps):
+            batch = self.learner.augment(next(batches), rng)
+            batch = {name: tensor.to(self.device, non_blocking=True) for name, tensor in batch.items()}
+            with torch.autocast(self.device.type, self.half, enabled=self.device.type == "cuda"):
+                loss = self.learner.loss(self.replica, batch)
+            self.optimiser.zero_grad()
+            self.scaler.scale(loss).backward()
+            self.scaler.unscale_(self.optimiser)
+            nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM, foreach=True)
+            self.scaler.step(self.optimiser)
+            self.scaler.update()
+            self.schedule.step()
+            total += loss.detach()
+            on_step((epoch - 1) * steps + step + 1, self.history)
+
+        mean = sum(self._from_all_workers([total.item()])) / (steps * self.workers)
+        if not math.isfinite(mean):
+            raise RaydentError(
+                f"Training diverged in epoch {epoch}: the loss is {mean}. Lower the learning rate"
+            )
+        return float(mean)
+
+    @torch.no_grad()
+    def _validate(self) -> list[Outcome]:
+        """Each worker reads whole shards of its own, so no sample is dropped or counted twice."""
+        self.network.eval()
+        for buffer in self.network.buffers() if self.workers > 1 else ():
+            distributed.broadcast(buffer, 0)  # the running statistics that will be saved
+        outcomes = []
+        for shard in self.run.split.validation[self.rank :: self.workers]:
+            rows = storage.read_parquet(shard.path)
+            for start in range(0, len(rows), _VALIDATION_ROWS):
+                outcomes += self.learner.validate(self.network, rows.slice(start, _VALIDATION_ROWS))
+        return self._from_all_workers(outcomes)
+
+    def _from_all_workers(self, items: list[Any]) -> list[Any]:
+        gathered = [items] * self.workers
+        if self.workers > 1:
+            distributed.all_gather_object(gathered, items)
+        return [item for part in gathered for item in part]
+
+    def _write_model(self, outcomes: list[Outcome]) -> None:
+        job, split = self.run.job, self.run.split
+        seen = {patients.digest(shard.case) for shard in split.train + split.validation}
+        if job.start_from:
+            seen.update(folder.describe(job.start_from).patients)
+        figures = {name: value if math.isfinite(value) else None for name, value in self.history[-1].items()}
+        description = folder.Description(
+            job=job.portable(),
+            calibration=self.learner.calibrate(outcomes),
+            metrics={name: value for name, value in figures.items() if name not in ("epoch", "loss")},
+            patients=sorted(seen),
+        )
+        card.write(self.run.output, description, split, self.history, objective=self.learner.objective)
+        folder.save(self.run.output, self.network, description)
