@@ -25,7 +25,7 @@ def find_regions(ird: nn.Module, windows: Sequence[Window]) -> list[np.ndarray]:
 def find_points(
     mspenet: nn.Module, windows: Sequence[Window], regions: Sequence[np.ndarray] | None = None
 ) -> list[np.ndarray]:
-    """For each window, (point, 3) columns, rows and scores: the peaks of the heatmap times the regions' mask."""
+    """For each window, (point, 3) columns, rows and scores: peaks of the heatmap times the regions' mask."""
     outputs = _run(mspenet, windows).float().cpu()
     heats, offsets = outputs[:, 0].sigmoid().numpy(), outputs[:, 1:].numpy()
     centres_px = heatmap.cell_centres_px(heats.shape[1])

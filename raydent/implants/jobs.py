@@ -7,6 +7,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from raydent.implants.augment import Augmentation
 from raydent.implants.ird import network as ird
 from raydent.implants.mspenet import network as mspenet
+from raydent.implants.scoring import REGION_BOX_MM
 from raydent.implants.slices import FIELD_MM
 from raydent.implants.windows import View
 from raydent.training.job import Job, Section
@@ -34,7 +35,7 @@ class MSPENetJob(SliceJob):
 
 class IRDJob(SliceJob):
     model: ird.Sizes = ird.Sizes()
-    box_mm: PositiveFloat = 25.6
+    box_mm: PositiveFloat = REGION_BOX_MM
     max_boxes: PositiveInt | None = None
     """How many of a slice's boxes make its mask. The paper keeps one, and so finds one site at most."""
 

@@ -1,6 +1,7 @@
 """MSPENet and IRD, as the training loop sees them."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, ClassVar
@@ -20,6 +21,7 @@ from raydent.implants.mspenet import heatmap
 from raydent.implants.mspenet.network import MSPENet
 from raydent.implants.precision import average_precision, box_overlaps, match
 from raydent.implants.samples import read_samples
+from raydent.implants.scoring import CLINICAL_TOLERANCE_MM, POINT_BOX_MM
 from raydent.implants.slices import PIXEL_MM
 from raydent.implants.windows import Window, as_batch, round_arch
 from raydent.training.job import Job
@@ -27,13 +29,15 @@ from raydent.training.protocol import Batch, Outcome
 
 Presets = Mapping[str, Callable[[], dict[str, Any]]]
 
-_POINT_BOX_MM = 4.2
+_OVERLAPS = {"hits50": 0.5, "hits75": 0.75}
+# A point about 2 mm off has still found its site.
+_NEAR_OVERLAP = 0.3
 # The mask is there to veto, so it should let nearly every site through.
 _MASK_RECALL = 0.97
 _DEFAULT_THRESHOLD = 0.3
 
 
-class _SliceLearner:
+class _SliceLearner(ABC):
     """What both share. An outcome holds a slice's `sites`, and its predictions' `scores` and `hits`."""
 
     samples: ClassVar[str] = "slices"
@@ -73,15 +77,20 @@ class _SliceLearner:
         ap50, ap75 = (
             average_precision(scores, _pooled(outcomes, hits), labelled=sites) for hits in _OVERLAPS
         )
-        close = float(np.sum(_pooled(outcomes, "errors_mm") <= 1)) / sites if sites else math.nan
+        close = (
+            float(np.sum(_pooled(outcomes, "errors_mm") <= CLINICAL_TOLERANCE_MM)) / sites
+            if sites
+            else math.nan
+        )
         return {"ap50_shortfall": 1 - ap50, "ap50": ap50, "ap75": ap75, "within_1mm": close}
 
+    @abstractmethod
     def _encode(self, crop: Crop) -> np.ndarray:
-        raise NotImplementedError
+        """The targets that the network's loss takes."""
 
+    @abstractmethod
     def _detect(self, network: nn.Module, windows: list[Window]) -> tuple[list[np.ndarray], float]:
         """Each window's (box, 5) predictions, and the side of the square that stands for a label."""
-        raise NotImplementedError
 
 
 class MSPENetLearner(_SliceLearner):
@@ -110,7 +119,7 @@ class MSPENetLearner(_SliceLearner):
         return heatmap.encode(crop.sites_px, len(crop.pixels), self.job.sigma_mm / self.job.view.pixel_mm)
 
     def _detect(self, network: nn.Module, windows: list[Window]) -> tuple[list[np.ndarray], float]:
-        side_px = _POINT_BOX_MM / PIXEL_MM
+        side_px = POINT_BOX_MM / PIXEL_MM
         return [
             np.insert(points, [2, 2], side_px, axis=1) for points in find_points(network, windows)
         ], side_px
@@ -146,10 +155,6 @@ class IRDLearner(_SliceLearner):
 
     def _detect(self, network: nn.Module, windows: list[Window]) -> tuple[list[np.ndarray], float]:
         return find_regions(network, windows), self.job.box_mm / PIXEL_MM
-
-
-_OVERLAPS = {"hits50": 0.5, "hits75": 0.75}
-_NEAR_OVERLAP = 0.3
 
 
 def _outcome(found: np.ndarray, sites_px: np.ndarray, side_px: float) -> Outcome:

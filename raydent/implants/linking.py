@@ -97,7 +97,7 @@ def _site(track: list[Point], jaw: str | None, slices: CrownSlices) -> Site:
     if jaw is None or bite is None:
         return Site(line.point, None, line, fitted, float(by_image.mean()), ("no_axis",))
 
-    depths_mm = bite.depth_mm(line.meet(slices.pixel_to_patient[:, :, 2], slices.normal), jaw)
+    depths_mm = bite.depth_mm(line.meet(slices.origins, slices.normal), jaw)
     expected = (depths_mm >= CROWN_BAND_MM[0]) & (depths_mm <= CROWN_BAND_MM[1]) | (by_image > 0)
     crown_level = bite.origin + (bite.surfaces_mm[jaw] + ROOTWARD[jaw] * _CROWN_LEVEL_MM) * bite.up
     lean_deg = np.degrees(np.arccos(min(line.direction @ bite.up, 1)))

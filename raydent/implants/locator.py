@@ -99,7 +99,7 @@ def _implant_row(number: int, site: Site, slices: CrownSlices) -> Row:
 
 
 def _slice_rows(number: int, site: Site, slices: CrownSlices) -> Iterator[Row]:
-    """The networks' point where the line fits one, and the line's own in every other slice down to the apex."""
+    """The networks' point where the line fits one, and the line's own in the other slices to the apex."""
     found = {index: (point, site.score, "projected") for index, point in _projections(site, slices).items()}
     for point in site.points:
         found[_stored_slice(point.position, slices)] = (point.position, point.score, "predicted")

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from raydent.implants.slices import CrownSlices
+from raydent.implants.targets import CrownPlanes
 from raydent.implants.volume import Axis
 
 SCHEMA = pa.schema(
@@ -19,13 +20,6 @@ SCHEMA = pa.schema(
     ]
 )
 
-# An axis flatter than this is no implant's, and would cross the slices far from its point.
-_LEAST_STEEPNESS = 0.3
-# In a tilted head a jaw's slice may pass over one of its gaps, which then does not show.
-_SHOWS_FROM_MM = 0.5
-# A point this far clear of the only jaw found belongs to the other one.
-_BEYOND_JAW_MM = 3.0
-
 
 @dataclass(frozen=True)
 class Sample:
@@ -36,15 +30,20 @@ class Sample:
 
 
 def training_rows(slices: CrownSlices, axes: list[Axis]) -> list[dict[str, Any]]:
-    """One row a slice. No axes means that the scan was checked and has no site."""
+    """One row a slice. An axis is a target in its own jaw; no axes means that the scan was checked and has no site."""
+    planes = CrownPlanes(slices.origins, np.array(slices.jaws), slices.normal)
+    sites_px: list[list[float]] = [[] for _ in slices.images]
+    for axis in axes:
+        for index, point in zip(*planes.targets(axis), strict=True):
+            sites_px[index] += slices.to_pixels(index, point).tolist()
     return [
         {
             "image": image.tobytes(),
             "width_px": image.shape[1],
             "arch_centre_px": slices.arch_centre_px.tolist(),
-            "sites_px": [float(value) for axis in axes for value in _target_px(slices, index, axis)],
+            "sites_px": sites,
         }
-        for index, image in enumerate(slices.images)
+        for image, sites in zip(slices.images, sites_px, strict=True)
     ]
 
 
@@ -57,17 +56,3 @@ def read_samples(rows: pa.Table) -> list[Sample]:
         )
         for row in rows.select(SCHEMA.names).to_pylist()
     ]
-
-
-def _target_px(slices: CrownSlices, image: int, axis: Axis) -> list[float]:
-    """Where an axis crosses a slice, or nothing if the slice is not among its own jaw's crowns there."""
-    direction = axis.direction
-    if direction is None or abs(direction @ slices.normal) < _LEAST_STEEPNESS:
-        direction = slices.normal
-    crossing_px = slices.crossing_px(image, axis.point, direction)
-    if slices.bite is not None:
-        jaw = slices.bite.jaw_at(axis.point)
-        deep_enough = slices.bite.depth_mm(slices.to_patient(image, crossing_px), jaw) >= _SHOWS_FROM_MM
-        if not deep_enough or slices.bite.depth_mm(axis.point, jaw) < -_BEYOND_JAW_MM:
-            return []
-    return crossing_px.tolist()

@@ -42,20 +42,24 @@ class CrownSlices:
     flags: tuple[str, ...]
 
     @property
+    def origins(self) -> np.ndarray:
+        """(slice, 3): a point on each image's plane."""
+        return self.pixel_to_patient[:, :, 2]
+
+    @property
     def normal(self) -> np.ndarray:
         normal = np.cross(*self.pixel_to_patient[0, :, :2].T)
         return normal / np.linalg.norm(normal)
 
     def to_patient(self, image: int, points_px: np.ndarray) -> np.ndarray:
-        return points_px @ self.pixel_to_patient[image, :, :2].T + self.pixel_to_patient[image, :, 2]
+        return points_px @ self.pixel_to_patient[image, :, :2].T + self.origins[image]
 
     def to_stored(self, points: np.ndarray) -> np.ndarray:
         return transform(np.linalg.inv(self.stored_to_patient), points)
 
-    def crossing_px(self, image: int, point: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """The (column, row) at which a line crosses an image's plane."""
-        steps, origin = self.pixel_to_patient[image, :, :2], self.pixel_to_patient[image, :, 2]
-        return np.linalg.solve(np.column_stack([steps, direction]), point - origin)[:2]
+    def to_pixels(self, image: int, point: np.ndarray) -> np.ndarray:
+        """The (column, row) of a point in an image's plane."""
+        return np.linalg.lstsq(self.pixel_to_patient[image, :, :2], point - self.origins[image])[0]
 
 
 def crown_slices(volume: Volume) -> CrownSlices:
@@ -117,7 +121,7 @@ def _crown_bands(volume: Volume, seen: Survey, bite: Bite, centre: np.ndarray) -
 
 
 def _field(volume: Volume, centre: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The corner, in voxel edges, and the size in pixels of what was scanned within `FIELD_MM` round the arch."""
+    """What was scanned of `FIELD_MM` round the arch: its corner in voxel edges, and its size in pixels."""
     reach = FIELD_MM / PIXEL_MM / 2 * step
     corner = np.maximum(centre + 0.5 - reach, 0)
     end = np.minimum(centre + 0.5 + reach, volume.voxels.shape[:0:-1])

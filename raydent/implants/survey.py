@@ -139,7 +139,7 @@ def _levels(values: np.ndarray, voxels_per_mm2: float) -> tuple[float, float]:
 
 
 def _require_teeth(density: np.ndarray, step_mm: np.ndarray, voxels_per_mm2: float) -> None:
-    """Teeth stand out from soft tissue about as far as air does or further, and are solid where bone is a shell."""
+    """Teeth stand out from soft tissue at least as air does, and are solid where bone is a shell."""
     values = density[~np.isnan(density)]
     air = min(np.quantile(values, 0.02), -1e-3)
     if _brightest(values, [_ENAMEL_MM2[0] / 4 * voxels_per_mm2])[0] < -air * _MIN_CONTRAST:

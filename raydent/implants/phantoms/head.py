@@ -26,6 +26,7 @@ class Face(NamedTuple):
     bite_block_half_mm: float
     cortex_hu: float
     cortex_mm: float
+    ramus_thinning_mm: float
     marrow_hu: float
     trabecula_mm: float
     seed: float
@@ -79,6 +80,7 @@ def _random_face(rng: np.random.Generator, dentine_hu: float) -> Face:
         bite_block_half_mm=rng.uniform(6, 14) * (rng.random() < 0.3),
         cortex_hu=dentine_hu * rng.uniform(0.7, 1.15),
         cortex_mm=rng.uniform(0.9, 2.2),
+        ramus_thinning_mm=rng.uniform(0.5, 3.5),
         marrow_hu=rng.uniform(180, 650),
         trabecula_mm=rng.uniform(0.6, 1.2),
         seed=rng.uniform(0, 32),
@@ -105,9 +107,9 @@ def _random_ridge(rng: np.random.Generator, jaw: Jaw) -> Ridge:
     lean, offset = np.tan(np.radians(profile(torque))), np.zeros_like(crest)
     if jaw.sign == LOWER:
         # Behind the last molar the mandible swings outwards and rises, as the ramus.
-        ramus = behind - rng.uniform(3, 10)
-        crest -= np.clip(ramus * rng.uniform(1.2, 3), 0, 60)
-        offset = np.interp(ramus, [-14, 4, 35], [0, rng.uniform(3, 8), rng.uniform(4, 10)])
+        ramus = behind - rng.uniform(1, 9)
+        crest -= np.clip(ramus * rng.uniform(1.2, 5), 0, 60)
+        offset = np.interp(ramus, [-14, 4, 35], [0, rng.uniform(1, 7), rng.uniform(4, 12)])
         half_width += np.interp(ramus, [-20, 0, 14, 30, 36], [0, rng.uniform(0, 2), -2, -3.5, -12])
         lean *= np.interp(ramus, [-5, 10], [1, -0.2])
         base = np.full_like(crest, rng.uniform(34, 43))
@@ -181,6 +183,7 @@ def _draw_jaw(voxels: np.ndarray, index_to_head: np.ndarray, face: Face, ridge: 
         sideways = (
             ridge.half_width_mm[at] + mix(0.0, 1.2, below_crest / 8) - abs(across - ridge.offset_mm[at])
         )
+        sideways -= mix(0.0, face.ramus_thinning_mm, (4 - depth) / 8) * mix(1.0, 0.2, below_crest / 30)
         above_base = ridge.base_mm[at] - depth
         bone = _rounded(_rounded(sideways, below_crest), above_base) + 0.5 * wobble
         value = voxels[k, j, i]

@@ -11,7 +11,7 @@ from raydent.implants.phantoms.scanner import scan
 from raydent.implants.phantoms.tooth import Materials, draw_teeth, random_materials
 from raydent.implants.volume import Axis, Volume
 
-# Nearer the biting surface a slice meets too little of the neighbours to show a gap; further, it has left them.
+# Between these depths a slice meets enough of both neighbours to show a gap.
 _GAP_SHOWS_MM = (0.8, 18.0)
 
 

@@ -32,7 +32,7 @@ def scan(rng: np.random.Generator, densities_hu: np.ndarray, spacing_mm: np.ndar
 
 def _grey_values(rng: np.random.Generator, image_hu: np.ndarray) -> np.ndarray:
     if rng.random() < 0.25:
-        black, white = rng.uniform(-1000, -300), rng.uniform(1900, 3300)
+        black, white = rng.uniform(-1100, -150), rng.uniform(1500, 3300)
         shown = np.clip((image_hu - black) / (white - black), 0, 1) ** rng.uniform(0.75, 1.25)
         return np.rint(255 * shown).astype(np.uint8)
     gain, offset = (1.0, 0.0) if rng.random() < 0.5 else (rng.uniform(0.5, 2), rng.uniform(-300, 2000))

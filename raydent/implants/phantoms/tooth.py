@@ -8,7 +8,7 @@ import numpy as np
 from raydent.implants.phantoms.dentition import UPPER, Jaw, Place
 from raydent.implants.phantoms.fields import compiled, cover, inside_ellipse, mix, mottle, moved
 
-SOUND, FILLING, CROWN, IMPLANT, SOCKET = range(5)
+SOUND, FILLING, CROWN, IMPLANT, STUMP, SOCKET = range(6)
 _BONE_FROM_HU = 180.0
 
 
@@ -35,6 +35,8 @@ class Tooth(NamedTuple):
     lingual_taper: float
     skew: float
     cusp_mm: float
+    brightness: float
+    """Beam hardening dims a tooth that stands between others, most of all beside metal."""
     pulp_hu: float
     state: float
     repair_hu: float
@@ -75,7 +77,7 @@ def draw_teeth(
 def _random_tooth(rng: np.random.Generator, place: Place, jaw: Jaw, materials: Materials) -> Tooth:
     molar, front, upper = place.kind >= 5, place.kind <= 2, jaw.sign == UPPER
     repaired = rng.random() < materials.repair_rate * (1.5 if molar else 0.4 if front else 1)
-    state = rng.choice([FILLING, CROWN, IMPLANT], p=[0.68, 0.26, 0.06]) if repaired else SOUND
+    state = rng.choice([FILLING, CROWN, IMPLANT, STUMP], p=[0.65, 0.25, 0.05, 0.05]) if repaired else SOUND
     composite_hu, metal_hu, decay_hu = rng.uniform([2000, 5000, -700], [4000, 18000, 500])
     root_filled = repaired and rng.random() < 0.45
     repair_hu = rng.choice([composite_hu, metal_hu, decay_hu], p=[0.42, 0.42, 0.16])
@@ -90,6 +92,9 @@ def _random_tooth(rng: np.random.Generator, place: Place, jaw: Jaw, materials: M
         lingual_taper=rng.uniform(0.1, 0.35) if front else rng.uniform(-0.03, 0.17),
         skew=rng.normal(0, 0.11 if molar and upper else 0.05),
         cusp_mm=rng.uniform(0.8, 2.6),
+        brightness=rng.uniform(0.5, 0.85)
+        if rng.random() < 0.12
+        else rng.normal(1.08 - 0.03 * place.kind, 0.05),
         pulp_hu=rng.uniform(2500, 6000) if root_filled else rng.uniform(100, 650),
         state=float(state if place.present else SOCKET),
         repair_hu=repair_hu if state == FILLING else rng.choice([composite_hu, metal_hu]),
@@ -166,6 +171,8 @@ def _density(around: float, u: float, v: float, depth: float, tooth: Tooth, mate
     if wall < -1.5:
         return around
     inside = min(wall, under_cusps)
+    if tooth.state == STUMP:
+        inside -= mix(1.2, 0.0, depth - tooth.crown_mm + 1)
     in_bone = _BONE_FROM_HU < around < materials.dentine_hu and depth > tooth.crown_mm
     if in_bone:
         lamina_dura = max(around, 0.75 * materials.dentine_hu)
@@ -181,7 +188,7 @@ def _density(around: float, u: float, v: float, depth: float, tooth: Tooth, mate
     if pulp > 0:
         value = cover(value, tooth.pulp_hu, (pulp - canal) * 3)
     shell_mm = mix(1.5, 0.9, tooth.blade) * mix(1.0, 0.0, (down - 0.35) / 0.65)
-    if shell_mm > 0:
+    if shell_mm > 0 and tooth.state != STUMP:
         crowned = tooth.state in (CROWN, IMPLANT)
         value = cover(value, tooth.repair_hu if crowned else materials.enamel_hu, shell_mm - inside)
     if tooth.state == FILLING:
@@ -191,4 +198,4 @@ def _density(around: float, u: float, v: float, depth: float, tooth: Tooth, mate
         value = cover(value, tooth.repair_hu, min(cavity, 2 + 7 * size - depth))
     if materials.bracket_hu > 0 and v > 0 and wall > -1.3:
         around = cover(around, materials.bracket_hu, min(1.5 - abs(u), 1.3 - abs(depth - 4)))
-    return cover(around, value, inside)
+    return cover(around, value * (max(tooth.brightness, 0.9) if in_bone else tooth.brightness), inside)
