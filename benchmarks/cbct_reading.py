@@ -33,7 +33,12 @@ def write_scans(root: Path) -> Iterator[tuple[str, Path]]:
         stored = (voxels // 12).astype(np.uint8) if syntax == uid.JPEGBaseline8Bit else voxels
         save(encoded(slices(stored), syntax), root / syntax.keyword)
         yield f"DICOM, {syntax.keyword}", root / syntax.keyword
-    for name, compressed in [("a.nii", False), ("a.nii.gz", True), ("a.nrrd", False), ("zipped.nrrd", True)]:
+    for name, compressed in [
+        ("plain.nii", False),
+        ("zipped.nii.gz", True),
+        ("plain.nrrd", False),
+        ("zipped.nrrd", True),
+    ]:
         sitk.WriteImage(itk_image(voxels), root / name, useCompression=compressed)
         yield name, root / name
 

@@ -1,11 +1,13 @@
 """Find the sources of an archive: a folder, a manifest that lists its scans, or a single file."""
 
 import posixpath
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from raydent.archive import storage
-from raydent.archive.listing import File, list_files
+from raydent.archive.listing import File, list_files, locate
 from raydent.archive.options import parse_options
 from raydent.archive.sources import Source, group_folder, printable, split_name
 from raydent.archive.tables import Table, clean_path, read_table
@@ -26,18 +28,30 @@ class Archive:
     mesh_stems: dict[str, list[str]] = field(default_factory=dict)
     """By folder, the names of all its meshes: together they may settle how single teeth are numbered."""
 
+    def landmarks(self) -> list[str]:
+        """A few paths that any machine which can see this archive will find."""
+        return [
+            locate(self.root, source.files[0].path)
+            for source in (self.sources[0], self.sources[-1])
+            if source.files
+        ]
+
 
 def discover(url: str) -> Archive:
-    if not storage.exists(url):
-        raise UsageError(f"The archive {url} does not exist")
     if not storage.is_file(url):
-        archive = _from_folder(url)
-    elif url.lower().endswith((".csv", ".tsv", ".parquet")):
-        archive = _from_manifest(url)
-    else:
-        root, name = posixpath.split(url)
-        folder = _Folders(root, {""})
-        archive = Archive(root, folder.sources_at(name), mesh_stems=folder.mesh_stems)
+        return _checked(url, _from_folder)
+    return _checked(url, _from_manifest if url.lower().endswith((".csv", ".tsv", ".parquet")) else _from_file)
+
+
+def discover_one(url: str) -> Archive:
+    """The scan in a file, or the scans directly in a folder."""
+    return _checked(url, _from_file if storage.is_file(url) else partial(_from_folder, recursive=False))
+
+
+def _checked(url: str, find: Callable[[str], Archive]) -> Archive:
+    if not storage.exists(url):
+        raise UsageError(f"{url} does not exist")
+    archive = find(url)
     if not archive.sources:
         cause = (
             "; ".join(archive.listing_errors[:3])
@@ -47,8 +61,15 @@ def discover(url: str) -> Archive:
     return archive
 
 
-def _from_folder(root: str) -> Archive:
-    listing = list_files(root)
+def _from_file(url: str) -> Archive:
+    root, name = posixpath.split(url)
+    folder = _Folders(root, {""})
+    sources = folder.sources_at(name)
+    return Archive(root, sources, not_scans=0 if sources else 1, mesh_stems=folder.mesh_stems)
+
+
+def _from_folder(root: str, *, recursive: bool = True) -> Archive:
+    listing = list_files(root, recursive=recursive)
     archive = Archive(root, [], listing.unusable, listing.errors, is_whole=True)
     for folder, files in sorted(listing.folders.items()):
         sources = group_folder(folder, files)

@@ -1,7 +1,7 @@
 """Run batches of work through pools of actors with Ray Data. Paths go in, and small answers come out."""
 
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +27,7 @@ class Step:
 
 def run(
     tasks: Sequence[Task], steps: Sequence[Step], *, attach: Callable[[list[Task]], Any] = list
-) -> Iterator[Any]:
+) -> Generator[Any, None, None]:
     """Yield the last step's answer for each batch, in any order. `attach` makes the first step's input."""
     ordinary = [task for task in tasks if _memory(task) <= _ORDINARY_MEMORY]
     large = [task for task in tasks if _memory(task) > _ORDINARY_MEMORY]

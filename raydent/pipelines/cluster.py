@@ -23,6 +23,7 @@ _PRIVATE = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_GRAFANA_HOST": "DISABLED",
     "RAY_AUTH_MODE": "token",  # other users of this machine can reach loopback too
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one process fewer to start
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
@@ -51,7 +52,8 @@ def connect(address: str | None, *, log: str, cpus: int | None = None) -> Iterat
         stack.enter_context(mock.patch.dict(os.environ, {"RAY_BACKEND_LOG_LEVEL": "fatal", **os.environ}))
         private = not address and not ray.is_initialized()
         if not ray.is_initialized():
-            stack.enter_context(_joined(address) if address else _private(scratch, cpus))
+            with _terminal_to(scratch / "ray.log"):
+                stack.enter_context(_joined(address) if address else _private(scratch, cpus))
         context = ray.data.DataContext.get_current()
         stack.enter_context(
             mock.patch.multiple(context, enable_progress_bars=False, print_on_execution_start=False)
@@ -127,6 +129,18 @@ def _end(processes: list[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):
             process.kill()
+
+
+@contextmanager
+def _terminal_to(file: Path) -> Iterator[None]:
+    """Below Python, so that it holds for Ray's C++ core, and for good in the processes started meanwhile."""
+    with file.open("ab") as log, ExitStack() as stack:
+        for descriptor in (1, 2):
+            terminal = os.dup(descriptor)
+            stack.callback(os.close, terminal)
+            stack.callback(os.dup2, terminal, descriptor)
+            os.dup2(log.fileno(), descriptor)
+        yield
 
 
 @contextmanager

@@ -83,7 +83,7 @@ def prepare(
                 progress("Preparing", len(tasks)) as show,
             ):
                 if scratch is None:
-                    capacity.require_shared([archive.root, lock.url])
+                    capacity.require_shared([*archive.landmarks(), lock.url])
                 for part in batches.run(
                     tasks,
                     [batches.Step(sharder)],

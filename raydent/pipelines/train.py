@@ -9,9 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-import numpy as np
-import pyarrow as pa
 import ray.data
 import ray.train
 import torch
@@ -20,7 +19,7 @@ from ray.train.torch import TorchConfig, TorchTrainer
 from raydent.archive import storage
 from raydent.archive.lock import Lock
 from raydent.errors import RaydentError, UsageError
-from raydent.pipelines import capacity, cluster, jobs
+from raydent.pipelines import capacity, cluster, feed, jobs
 from raydent.pipelines.progress import progress
 from raydent.pipelines.rendezvous import LocalTorchConfig
 from raydent.training import dataset, folder
@@ -30,7 +29,6 @@ from raydent.training.loop import WORK, History, Run, Trainer
 _SETTINGS = "job.json"
 _PROGRESS = f"{WORK}/progress.json"
 _RESTARTS = 5
-_PREFETCHED_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -127,8 +125,6 @@ def _fit(run: Run, *, gpus: bool, scratch: Path | None) -> None:
         storage_path=str(scratch or storage.join(run.output, WORK)),
         failure_config=ray.train.FailureConfig(max_failures=_RESTARTS),
     )
-    options = ray.train.DataConfig.default_ingest_options()
-    options.resource_limits = options.resource_limits.copy(object_store_memory=_PREFETCHED_BYTES)
     # With no name given, torch takes NCCL for tensors on a GPU and Gloo for the rest.
     backend = "undefined" if gpus else "gloo"
     trainer = TorchTrainer(
@@ -138,13 +134,14 @@ def _fit(run: Run, *, gpus: bool, scratch: Path | None) -> None:
         scaling_config=ray.train.ScalingConfig(
             num_workers=job.workers, use_gpu=gpus, resources_per_worker={"CPU": job.cpus_per_worker}
         ),
-        datasets={"train": _epochs(run)},
-        dataset_config=ray.train.DataConfig(execution_options=options),
+        datasets={"train": feed.epochs(run)},
+        dataset_config=feed.data_config(),
         run_config=record,
     )
     storage.remove(storage.join(run.output, _PROGRESS))
     try:
-        with _watched(run):
+        # Ray's own handler of Ctrl-C waits for the workers, then exits as if all were well.
+        with _watched(run), mock.patch.object(TorchTrainer, "_register_sigint_handler"):
             trainer.fit()
     except ray.train.TrainingFailedError as error:
         raise RaydentError(
@@ -152,27 +149,6 @@ def _fit(run: Run, *, gpus: bool, scratch: Path | None) -> None:
         ) from None
     if not storage.is_file(storage.join(run.output, folder.DESCRIPTION)):
         raise RaydentError(storage.read_json(storage.join(run.output, _PROGRESS))["note"])
-
-
-def _epochs(run: Run) -> ray.data.Dataset:
-    """All the epochs that are left, as one stream, so that reading never stops to start again."""
-    state, lanes = run.saved_state(), run.job.workers
-    first = len(state["history"]) if state else 0
-    shards, seed = ray.put(run.split.train), run.job.seed
-
-    def read(batch: dict[str, np.ndarray]) -> Iterator[pa.Table]:
-        for epoch, lane in (divmod(int(index), lanes) for index in batch["id"]):
-            yield from dataset.shuffled_rows(
-                ray.get(shards), seed=[seed, first + epoch], lane=lane, lanes=lanes
-            )
-
-    # One epoch spare, since an equal split between workers drops rows.
-    tasks = (run.job.epochs - first + 1) * lanes
-    indices = ray.data.from_items([{"id": index} for index in range(tasks)], override_num_blocks=tasks)
-    # No CPU is reserved: with the workers holding them all, reading would wait for ever.
-    return indices.map_batches(
-        read, batch_size=None, num_cpus=0, compute=ray.data.TaskPoolStrategy(size=lanes)
-    )
 
 
 def _work(config: dict[str, Run]) -> None:

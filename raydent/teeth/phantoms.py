@@ -156,6 +156,10 @@ def write_arch(folder: Path, *, index: int, seed: int) -> list[dict[str, Any]]:
     for fdi, pose in arch.tooth_to_scan.items():
         values = [*Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True), *pose[:3, 3]]
         rows.append(
-            {"scan": f"{jaw}.ply", "fdi": fdi, **dict(zip("qw qx qy qz x y z".split(), values, strict=True))}
+            {
+                "scan": f"{jaw}.ply",
+                "fdi": fdi,
+                **dict(zip(["qw", "qx", "qy", "qz", "x", "y", "z"], values, strict=True)),
+            }
         )
     return rows

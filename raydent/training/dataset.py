@@ -1,7 +1,7 @@
 """A prepared dataset: Parquet shards of one patient each, and an index that says which split each is in."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from raydent.errors import UsageError
 
 FORMAT_VERSION = 1
 DESCRIPTION = "dataset.json"
-_SHUFFLED_TOGETHER_BYTES = 256 << 20
+GROUP_BYTES = 128 << 20
 
 
 class Shard(NamedTuple):
@@ -110,16 +110,15 @@ def open_splits(urls: Sequence[str], samples: str, *, folds: int | None) -> list
     return splits
 
 
-def shuffled_rows(
-    shards: Sequence[Shard], *, seed: Sequence[int], lane: int = 0, lanes: int = 1
-) -> Iterator[pa.Table]:
-    """One reader's share of an epoch: the shards in a new order, with the rows of many mixed together."""
+def group_count(shards: Sequence[Shard], *, workers: int) -> int:
+    """Into how many groups an epoch is cut, so that each fits in memory and each worker has one."""
+    return min(len(shards), max(workers, 1 + sum(shard.size for shard in shards) // GROUP_BYTES))
+
+
+def shuffled_group(shards: Sequence[Shard], group: int, *, of: int, seed: Sequence[int]) -> pa.Table:
+    """One group of an epoch: a new choice of shards for each seed, with their rows mixed together."""
     rng = np.random.default_rng(seed)
-    mine = [shards[index] for index in rng.permutation(len(shards))[lane::lanes]]
-    groups = 1 + sum(shard.size for shard in mine) // _SHUFFLED_TOGETHER_BYTES
+    paths = [shards[index].path for index in rng.permutation(len(shards))[group::of]]
     with ThreadPoolExecutor(8) as pool:
-        for group in range(min(groups, len(mine))):
-            rows = pa.concat_tables(
-                pool.map(storage.read_parquet, (shard.path for shard in mine[group::groups]))
-            )
-            yield rows.take(rng.permutation(len(rows)))
+        rows = pa.concat_tables(pool.map(storage.read_parquet, paths))
+    return rows.take(rng.permutation(len(rows)))

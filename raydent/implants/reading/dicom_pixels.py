@@ -15,7 +15,7 @@ from pydicom import Dataset, FileMetaDataset, encaps, uid
 from raydent.implants.reading.dicom_headers import Image, PixelFormat
 from raydent.implants.reading.guards import cut_short, parsing
 
-_FRAMES_PER_GDCM_CALL = 32
+_FRAMES_PER_GDCM_CALL = 8
 _KIND = "DICOM in a compression that can be decoded"
 
 

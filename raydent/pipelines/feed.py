@@ -1,0 +1,46 @@
+"""A training run's samples as a Ray Data stream."""
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+import ray.train
+from ray.data._internal.execution import backpressure_policy
+
+from raydent.training import dataset
+from raydent.training.loop import Run
+
+_READ_AHEAD_BYTES = 4 * dataset.GROUP_BYTES
+
+
+def epochs(run: Run) -> ray.data.Dataset:
+    """All the epochs that are left, as one stream, so that reading never stops to start again."""
+    state, seed = run.saved_state(), run.job.seed
+    first = len(state["history"]) if state else 0
+    shards, groups = ray.put(run.split.train), dataset.group_count(run.split.train, workers=run.job.workers)
+
+    def read(batch: dict[str, np.ndarray]) -> pa.Table:
+        epoch, group = divmod(int(batch["id"][0]), groups)
+        return dataset.shuffled_group(ray.get(shards), group, of=groups, seed=[seed, first + epoch])
+
+    # One epoch spare, since an equal split between workers drops rows.
+    tasks = (run.job.epochs - first + 1) * groups
+    indices = ray.data.from_arrow([pa.table({"id": [index]}) for index in range(tasks)])
+    # No CPU is reserved: with the workers holding them all, reading would wait for ever.
+    pool = ray.data.TaskPoolStrategy(size=run.job.workers)
+    stream = indices.map_batches(read, batch_size=None, num_cpus=0, compute=pool)
+    policies = [backpressure_policy.ConcurrencyCapBackpressurePolicy, _HoldBackTasksOnly]
+    stream.context.set_config(backpressure_policy.ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY, policies)
+    return stream
+
+
+def data_config() -> ray.train.DataConfig:
+    options = ray.train.DataConfig.default_ingest_options()
+    options.resource_limits = options.resource_limits.copy(object_store_memory=_READ_AHEAD_BYTES)
+    return ray.train.DataConfig(execution_options=options)
+
+
+class _HoldBackTasksOnly(backpressure_policy.ResourceBudgetBackpressurePolicy):
+    """While Ray Data holds back a task's finished output, its scheduler spins on a whole core."""
+
+    def max_task_output_bytes_to_read(self, op: object) -> None:
+        return None

@@ -1,0 +1,97 @@
+"""The journal: whole-scan records in atomically written Parquet files, from which the tables are published.
+
+Workers only ever add files, so a batch that is run twice, or a run that is killed, does no harm.
+A source's current answer is its records in the last file that has any. File names sort by run.
+"""
+
+import uuid
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from raydent.archive import storage
+from raydent.errors import RaydentError, Reason
+from raydent.results import schemas
+from raydent.results.folder import Results
+
+SCHEMA = pa.schema(
+    [
+        ("source", pa.string()),
+        ("key", pa.string()),
+        *schemas.SCANS,  # a source with no scan in it has one record, whose `scan` is null
+        ("not_scans", pa.int64()),
+        *((name, pa.list_(pa.struct(list(table)[1:]))) for name, table in schemas.DETAILS.items()),
+    ]
+)
+_FILES_AHEAD = 4
+
+
+class Answer(NamedTuple):
+    file: int
+    """Its place in `Journal.files`."""
+    key: str
+    failed: bool
+    unavailable: bool
+    """Storage failed, not the scan: this never replaces a real answer, and is always tried again."""
+
+
+class Journal:
+    def __init__(self, results: Results) -> None:
+        self._folder = results.path("journal")
+        self.files = [name for name in storage.names_in(self._folder) if name.endswith(".parquet")]
+
+    @property
+    def last_run_number(self) -> int:
+        return int(self.files[-1].partition("-")[0]) if self.files else 0
+
+    def answers(self) -> dict[str, Answer]:
+        """Each source's current answer."""
+        current: dict[str, Answer] = {}
+        for file, records in enumerate(self.read(["source", "key", "status", "reason"])):
+            own: dict[str, Answer] = {}
+            for source, key, status, reason in zip(*records.to_pydict().values(), strict=True):
+                failed, unavailable = status == "failed", reason == Reason.UNAVAILABLE
+                if sibling := own.get(source):
+                    failed, unavailable = failed or sibling.failed, unavailable or sibling.unavailable
+                own[source] = Answer(file, key, failed, unavailable)
+            for source, answer in own.items():
+                if not answer.unavailable or source not in current or current[source].unavailable:
+                    current[source] = answer
+        return current
+
+    def read(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """Each file in turn, with the next few on their way."""
+        with ThreadPoolExecutor(_FILES_AHEAD) as pool:
+            coming: deque[Future[pa.Table]] = deque()
+            for name in self.files:
+                coming.append(pool.submit(self._read_file, name, columns))
+                if len(coming) == _FILES_AHEAD:
+                    yield coming.popleft().result()
+            yield from (each.result() for each in coming)
+
+    def keep_only(self, names: Sequence[str]) -> None:
+        """Remove every other file, with what a killed writer left half done. Oldest first, so none comes back to life."""
+        for name in sorted(set(storage.names_in(self._folder)) - set(names)):
+            storage.remove(storage.join(self._folder, name))
+        self.files = sorted(names)
+
+    def _read_file(self, name: str, columns: list[str] | None) -> pa.Table:
+        try:
+            return storage.read_parquet(storage.join(self._folder, name), columns)
+        except pa.ArrowInvalid as error:
+            raise RaydentError(
+                f"{self._folder}/{name} is damaged ({error}); remove it, and its scans are done again"
+            ) from None
+
+
+def append(
+    results: Results, run_number: int, records: list[dict[str, Any]] | pa.Table, *, compacted: bool = False
+) -> str:
+    """Add a file, and return its name. All of a source's records must be in it."""
+    name = f"{run_number:06d}-{'compacted' if compacted else 'batch'}-{uuid.uuid4().hex[:16]}.parquet"
+    table = records if isinstance(records, pa.Table) else pa.Table.from_pylist(records, SCHEMA)
+    storage.write_parquet(results.path("journal", name), table)
+    return name
