@@ -1,5 +1,7 @@
 """A training run's samples as a Ray Data stream."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import pyarrow as pa
 import ray.data
@@ -7,12 +9,14 @@ import ray.train
 from ray.data._internal.execution import backpressure_policy
 
 from raydent.training import dataset
-from raydent.training.loop import Run
+
+if TYPE_CHECKING:  # the readers import this module, and should not wait for torch
+    from raydent.training.loop import Run
 
 _READ_AHEAD_BYTES = 4 * dataset.GROUP_BYTES
 
 
-def epochs(run: Run) -> ray.data.Dataset:
+def epochs(run: "Run") -> ray.data.Dataset:
     """All the epochs that are left, as one stream, so that reading never stops to start again."""
     state, seed = run.saved_state(), run.job.seed
     first = len(state["history"]) if state else 0
