@@ -6,7 +6,7 @@ can tell how many volumes it holds, and those are read in the workers.
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from raydent.archive.listing import File
@@ -20,65 +20,11 @@ _DETACHED_HEADERS = {"nhdr", "mhd"}
 _RAW_DATA = {"raw", "zraw", "raw.gz"}
 _PICTURES = {"png", "jpg", "jpeg"}
 # DICOM comes under any suffix or none, so it is easier to say what it is not.
-_NOT_DICOM = set(
-    [
-        "7z",
-        "app",
-        "avi",
-        "bak",
-        "bat",
-        "bmp",
-        "cfg",
-        "chm",
-        "config",
-        "css",
-        "csv",
-        "db",
-        "dll",
-        "doc",
-        "docx",
-        "dylib",
-        "exe",
-        "gif",
-        "gz",
-        "htm",
-        "html",
-        "ico",
-        "inf",
-        "ini",
-        "jar",
-        "js",
-        "json",
-        "lnk",
-        "log",
-        "md",
-        "mov",
-        "mp4",
-        "msi",
-        "mtl",
-        "npy",
-        "npz",
-        "parquet",
-        "partial",
-        "pdf",
-        "py",
-        "rar",
-        "rtf",
-        "sh",
-        "so",
-        "tar",
-        "tif",
-        "tiff",
-        "tsv",
-        "txt",
-        "xls",
-        "xlsx",
-        "xml",
-        "yaml",
-        "yml",
-        "zip",
-    ]
-)
+_NOT_DICOM_SUFFIXES = """
+    7z app avi bak bat bmp cfg chm config css csv db dll doc docx dylib exe gif gz htm html ico inf ini jar js json
+    lnk log md mov mp4 msi mtl npy npz parquet pdf py rar rtf sh so tar tif tiff tsv txt xls xlsx xml yaml yml zip
+"""
+_NOT_DICOM = _MESHES | _VOLUMES | _RAW_DATA | _PICTURES | set(_NOT_DICOM_SUFFIXES.split())
 _MASK_NAME = re.compile(r"(?:(.+)[ _.-])?(?:mask|labels?|seg|cylinder)", re.IGNORECASE)
 _FEWEST_IN_A_STACK = 8
 
@@ -91,7 +37,7 @@ class Source:
     files: tuple[File, ...]
     labels: File | None = None
     """A mesh's Teeth3DS JSON, or a volume's implant mask."""
-    options: ReadOptions = ReadOptions()
+    options: ReadOptions = field(default_factory=ReadOptions)
     case: str | None = None
     """The patient, if a manifest says."""
 
@@ -138,7 +84,7 @@ def group_folder(folder: str, files: list[File]) -> list[Source]:
     ]
     sources += _volumes(having(_VOLUMES), having(_RAW_DATA))
     name = printable(folder) or "."
-    if maybe_dicom := having(set(by_suffix) - _MESHES - _VOLUMES - _RAW_DATA - _PICTURES - _NOT_DICOM):
+    if maybe_dicom := having(set(by_suffix) - _NOT_DICOM):
         sources.append(Source(name, "dicom", tuple(maybe_dicom)))
     groups = _picture_groups(having(_PICTURES))
     for group in groups:
@@ -175,7 +121,7 @@ def _volumes(files: list[File], raw_data: list[File]) -> list[Source]:
 
 
 def _picture_groups(files: list[File]) -> list[tuple[File, ...]]:
-    """A long run of names that differ only in their last number is a stack of slices; any other picture stands alone."""
+    """A long run of names that differ only in their last number is a stack; other pictures stand alone."""
     runs = defaultdict(list)
     for file in files:
         runs[re.sub(r"\d+(?=\D*$)", "#", file.name)].append(file)

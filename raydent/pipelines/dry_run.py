@@ -42,7 +42,8 @@ class Forecast:
         waiting = sum(self.found.values())
         found = ", ".join(f"{count:,} {_FORMATS[name]}" for name, count in self.found.items()) or "nothing"
         lines = [
-            f"To do: {found}. Already answered: {self.answered:,}. Gone from the archive: {self.gone:,}. Not scans: {self.not_scans:,} file(s)."
+            f"To do: {found}. Already answered: {self.answered:,}. "
+            f"Gone from the archive: {self.gone:,}. Not scans: {self.not_scans:,} file(s)."
         ]
         if waiting:
             lines.append(
@@ -56,7 +57,8 @@ class Forecast:
                 for line, name in zip(table, sorted(self.outcomes), strict=True)
             ]
             lines.append(
-                f"Time: about {_duration(self.core_seconds / self.cpus)} on {self.cpus} core(s) like this one, once Ray has started."
+                f"Time: about {_duration(self.core_seconds / self.cpus)} on {self.cpus} core(s) like this one, "
+                "once Ray has started."
             )
         return "\n".join([*lines, "Nothing was written."])
 

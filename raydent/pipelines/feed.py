@@ -1,5 +1,6 @@
 """A training run's samples as a Ray Data stream."""
 
+import time
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -32,7 +33,7 @@ def epochs(run: "Run") -> ray.data.Dataset:
     # No CPU is reserved: with the workers holding them all, reading would wait for ever.
     pool = ray.data.TaskPoolStrategy(size=run.job.workers)
     stream = indices.map_batches(read, batch_size=None, num_cpus=0, compute=pool)
-    policies = [backpressure_policy.ConcurrencyCapBackpressurePolicy, _HoldBackTasksOnly]
+    policies = [backpressure_policy.ConcurrencyCapBackpressurePolicy, _RestingBackpressure]
     stream.context.set_config(backpressure_policy.ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY, policies)
     return stream
 
@@ -43,8 +44,13 @@ def data_config() -> ray.train.DataConfig:
     return ray.train.DataConfig(execution_options=options)
 
 
-class _HoldBackTasksOnly(backpressure_policy.ResourceBudgetBackpressurePolicy):
-    """While Ray Data holds back a task's finished output, its scheduler spins on a whole core."""
+class _RestingBackpressure(backpressure_policy.ResourceBudgetBackpressurePolicy):
+    """Once it has read far enough ahead, Ray Data's scheduler spins on a whole core. This makes it rest."""
+
+    def can_add_input(self, op: object) -> bool:
+        if not (has_room := bool(super().can_add_input(op))):
+            time.sleep(0.1)
+        return has_room
 
     def max_task_output_bytes_to_read(self, op: object) -> None:
         return None

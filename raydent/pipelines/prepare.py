@@ -147,7 +147,8 @@ def _checked(
         )
     if total.without_case:
         raise UsageError(
-            f"{len(total.without_case):,} scan(s), such as {total.without_case[0]}, belong to no known patient, so the data "
+            f"{len(total.without_case):,} scan(s), such as {total.without_case[0]}, belong to no known "
+            "patient, so the data "
             "cannot be split by patient. Give the labels a case column, or set --case-pattern"
         )
     shards = sorted(total.shards)

@@ -73,7 +73,7 @@ class Journal:
             yield from (each.result() for each in coming)
 
     def keep_only(self, names: Sequence[str]) -> None:
-        """Remove every other file, with what a killed writer left half done. Oldest first, so none comes back to life."""
+        """Remove every other file: the oldest first, so that a kill brings no old answer back to life."""
         for name in sorted(set(storage.names_in(self._folder)) - set(names)):
             storage.remove(storage.join(self._folder, name))
         self.files = sorted(names)

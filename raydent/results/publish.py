@@ -24,7 +24,7 @@ def publish(
     run_number: int,
     check_lock: Callable[[], None],
 ) -> int:
-    """Replace the tables with `answers`, and compact the journal to just those. Returns the files that are not scans."""
+    """Replace the tables with `answers` and compact the journal to them. Returns their count of other files."""
     check_lock()
     for name in storage.names_in(results.url):
         if name.startswith(".") and name.endswith(storage.PARTIAL):  # from a publisher that was killed

@@ -39,7 +39,7 @@ class Overview:
             lines.append(f"  {self.teeth:,} teeth, {self.flagged_teeth:,} flagged")
         if self.unnumbered:
             lines.append(
-                f"  {self.unnumbered:,} scan(s) have teeth with no FDI number: name the scheme with --numbering and --redo"
+                f"  {self.unnumbered:,} scan(s) have teeth with no FDI number: add --numbering and --redo"
             )
         if "cbct" in self.done:
             lines.append(f"  {self.sites:,} implant site(s), {self.flagged_sites:,} flagged")
@@ -47,7 +47,8 @@ class Overview:
             example = problem.examples[0]
             message = example["message"].removeprefix(example["scan"].rpartition("/")[2] + ": ")
             lines.append(
-                f"{problem.status.title()} as {problem.reason}: {problem.count:,}, such as {example['scan']}: {message}"
+                f"{problem.status.title()} as {problem.reason}: {problem.count:,}, "
+                f"such as {example['scan']}: {message}"
             )
         if self.not_scans:
             lines.append(f"Not scans: {self.not_scans:,} file(s)")

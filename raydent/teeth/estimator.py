@@ -100,7 +100,7 @@ class Estimator:
 
 
 def own_frames(points: np.ndarray) -> np.ndarray:
-    """A frame fixed to each crown: z along its mean normal, or if it is closed a principal axis; x its longest way across."""
+    """A frame fixed to each crown: z is its mean normal, or if closed its longest axis; x is its widest."""
     positions = points[..., :3].astype(float)
 
     def principal(spread: np.ndarray) -> np.ndarray:

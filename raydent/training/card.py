@@ -41,7 +41,8 @@ This model is not a medical device. Its answers are proposals for a qualified pe
 ## Training
 
 It learned from {_count(split.train)}, and was validated and calibrated on {_count(split.validation)}.
-The figures are from those validation patients, after the last epoch. They say nothing of other scanners or labelling habits.
+The figures are from those validation patients, after the last epoch.
+They say nothing of other scanners or labelling habits.
 
 | Figure | Value |
 |---|---|
@@ -57,7 +58,8 @@ The figures are from those validation patients, after the last epoch. They say n
 
 
 def _count(shards: list[Shard]) -> str:
-    return f"{sum(shard.rows for shard in shards):,} {shards[0].samples} of {len({shard.case for shard in shards}):,} patients"
+    rows, cases = sum(shard.rows for shard in shards), {shard.case for shard in shards}
+    return f"{rows:,} {shards[0].samples} of {len(cases):,} patients"
 
 
 def _curve(history: list[dict[str, float]], objective: str) -> bytes:

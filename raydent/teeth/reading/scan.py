@@ -40,7 +40,7 @@ def read_mesh_scan(
 ) -> MeshScan:
     """Read a mesh into crowns of `points` surface points each, in millimetres.
 
-    `numbering` is the user's word on labels in the mesh; `numbering_of_names` is its folder's, for a number in its name.
+    `numbering` is the user's word on labels in the mesh; `numbering_of_names` is for a number in its name.
     """
     mesh = read_mesh(path)
     segmentation = read_segmentation(mesh, sidecar)
