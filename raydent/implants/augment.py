@@ -8,8 +8,10 @@ from scipy import ndimage
 
 from raydent.implants.samples import Sample
 from raydent.implants.slices import PIXEL_MM
-from raydent.implants.windows import View, cut
+from raydent.implants.windows import AIR, View, cut
 from raydent.training.job import Section
+
+_SMALL_FIELD_MM = (25, 60)
 
 
 class Augmentation(Section):
@@ -22,6 +24,8 @@ class Augmentation(Section):
     on_site_share: float = Field(0, ge=0, le=1)
     """Crop round a site, not round the arch: small crops would seldom hold one otherwise."""
     upside_down_share: float = Field(0, ge=0, le=1)
+    small_field_share: float = Field(0, ge=0, le=1)
+    """Blank all but a disc or a square. Attention is global, so it must learn to disregard empty space."""
     photometric: bool = False
     mosaic_share: float = Field(0, ge=0, le=1)
     mixup_share: float = Field(0, ge=0, le=1)
@@ -60,10 +64,24 @@ def _crop(sample: Sample, view: View, settings: Augmentation, rng: np.random.Gen
     flips = np.where(rng.random(2) < [0.5, settings.upside_down_share], -1, 1)
     linear = np.array([[np.cos(turn), -np.sin(turn)], [np.sin(turn), np.cos(turn)]]) * flips
     window = cut(sample.image, centre_px, linear * view.pixel_mm / PIXEL_MM / scale, view.crop_px)
-    sites_px = window.from_slice(sample.sites_px)
+    pixels, sites_px = window.pixels, window.from_slice(sample.sites_px)
     sites_px = sites_px[window.holds(sites_px)]
-    pixels = _distort(window.pixels, rng) if settings.photometric else window.pixels
+    if rng.random() < settings.small_field_share:
+        pixels, sites_px = _narrow(pixels, sites_px, rng.uniform(*_SMALL_FIELD_MM) / view.pixel_mm, rng)
+    if settings.photometric:
+        pixels = _distort(pixels, rng)
     return Crop(pixels, sites_px, np.full(len(sites_px), scale))
+
+
+def _narrow(
+    pixels: np.ndarray, sites_px: np.ndarray, width_px: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    centre_px, norm = rng.uniform(0.2, 0.8, 2) * len(pixels), rng.choice([2, np.inf])
+
+    def inside(points_px: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(points_px - centre_px, norm, axis=-1) < width_px / 2
+
+    return np.where(inside(np.indices(pixels.shape).T), pixels, AIR), sites_px[inside(sites_px)]
 
 
 def _distort(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -72,7 +90,7 @@ def _distort(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         pixels = pixels + rng.uniform(-0.8, 1) * (ndimage.gaussian_filter(pixels, 0.8) - pixels)
     air, soft, bone = rng.uniform(-0.9, -0.3), rng.normal(0, 0.07), rng.uniform(0.38, 0.62)
     tooth = rng.uniform(0.8, 1.25)
-    pixels = np.interp(pixels, [-0.67, 0, 0.5, 1, 2], [air, soft, bone, tooth, tooth + rng.uniform(0.1, 1.1)])
+    pixels = np.interp(pixels, [AIR, 0, 0.5, 1, 2], [air, soft, bone, tooth, tooth + rng.uniform(0.1, 1.1)])
     return pixels + rng.uniform(0, 0.06) * rng.standard_normal(pixels.shape, np.float32)
 
 

@@ -66,7 +66,7 @@ def _compact(**augment: float) -> dict[str, Any]:
         "batch_size": 16,
         "validate_every": 4,
         "optimiser": {"method": "adam", "learning_rate": 4e-3, "weight_decay": 0.05, "schedule": "cosine"},
-        "augment": crops | {"photometric": True} | augment,
+        "augment": crops | {"small_field_share": 0.12, "photometric": True} | augment,
     }
 
 

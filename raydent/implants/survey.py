@@ -126,8 +126,9 @@ def _middle(enamel: np.ndarray) -> np.ndarray:
 
 def _levels(values: np.ndarray, voxels_per_mm2: float) -> tuple[float, float]:
     """The grey values of soft tissue and of tooth, among those of the crowns' region."""
-    tooth = float(_brightest(values, [_ENAMEL_MM2[1] * voxels_per_mm2])[0])
-    soft = float(np.median(values))
+    air, soft = np.quantile(values, [0.02, 0.5]).tolist()
+    # With few teeth in view the first guess would be noise, but teeth stand out at least as air does.
+    tooth = max(_brightest(values, [_ENAMEL_MM2[1] * voxels_per_mm2])[0], soft + _MIN_CONTRAST * (soft - air))
     for _ in range(3):
         dense = values > (soft + tooth) / 2
         if not dense.any():
@@ -145,5 +146,6 @@ def _require_teeth(density: np.ndarray, step_mm: np.ndarray, voxels_per_mm2: flo
     if _brightest(values, [_ENAMEL_MM2[0] / 4 * voxels_per_mm2])[0] < -air * _MIN_CONTRAST:
         raise ScanError(Reason.NO_TEETH, "no teeth found: nothing is as dense as enamel")
     window = [1, *np.maximum(np.rint(3.5 / step_mm[1:]), 1).astype(int)]
-    if ndimage.minimum_filter(density > 0.6, window).sum() < _MIN_SOLID_MM2 * voxels_per_mm2:
+    filled = ndimage.uniform_filter(density > max(0.5, -0.4 * air), window, output=np.float32)
+    if (filled > 0.8).sum() < _MIN_SOLID_MM2 * voxels_per_mm2:
         raise ScanError(Reason.NO_TEETH, "no teeth found: nothing dense is as thick as a crown")

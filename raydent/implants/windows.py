@@ -11,6 +11,8 @@ from pydantic import Field, PositiveFloat
 from raydent.implants.slices import PIXEL_MM, SOFT_TISSUE, TOOTH
 from raydent.training.job import Section
 
+AIR = -SOFT_TISSUE / (TOOTH - SOFT_TISSUE)
+
 
 class View(Section):
     pixel_mm: PositiveFloat
