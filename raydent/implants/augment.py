@@ -51,7 +51,7 @@ def augment(
     mixed = [
         mosaic([crop, *others(3)], rng) if rng.random() < settings.mosaic_share else crop for crop in crops
     ]
-    return [mixup(crop, *others(1), rng) if rng.random() < settings.mixup_share else crop for crop in mixed]
+    return [mixup(crop, others(1)[0], rng) if rng.random() < settings.mixup_share else crop for crop in mixed]
 
 
 def _crop(sample: Sample, view: View, settings: Augmentation, rng: np.random.Generator) -> Crop:

@@ -72,7 +72,7 @@ def _compact(**augment: float) -> dict[str, Any]:
 
 def mspenet_compact() -> dict[str, Any]:
     return _compact() | {
-        "epochs": 16,
+        "epochs": 12,
         "view": {"pixel_mm": 0.55, "size_px": 160, "crop_px": 96},
         "model": {
             "width": 16,
@@ -87,7 +87,7 @@ def mspenet_compact() -> dict[str, Any]:
 
 def ird_compact() -> dict[str, Any]:
     return _compact(mosaic_share=0.05, mixup_share=0.02) | {
-        "epochs": 8,
+        "epochs": 6,
         "view": {"pixel_mm": 0.7, "size_px": 128, "crop_px": 96},
         "model": {"width": 4, "depth": 1},
     }

@@ -30,7 +30,7 @@ def upright(volume: Volume) -> Volume:
     if leftwardness[1] > leftwardness[0]:
         volume = _reordered(volume, [1, 0, 2])
     voxels, matrix = volume.voxels, volume.index_to_patient.astype(float)
-    for axis in np.flatnonzero(np.diag(matrix)[:3] < 0):
+    for axis in np.flatnonzero(np.diag(matrix)[:3] < 0).tolist():
         matrix[:, 3] += matrix[:, axis] * (voxels.shape[2 - axis] - 1)
         matrix[:, axis] *= -1
         voxels = np.flip(voxels, 2 - axis)

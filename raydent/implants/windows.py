@@ -37,7 +37,7 @@ class Window:
         return (points_px - self.shift) @ np.linalg.inv(self.linear).T
 
     def holds(self, points_px: np.ndarray) -> np.ndarray:
-        return ((points_px > -0.5) & (points_px < len(self.pixels) - 0.5)).all(axis=-1)
+        return np.asarray(((points_px > -0.5) & (points_px < len(self.pixels) - 0.5)).all(axis=-1))
 
 
 def cut(image: np.ndarray, centre_px: np.ndarray, linear: np.ndarray, size_px: int) -> Window:

@@ -131,9 +131,9 @@ def _unit(vector: np.ndarray) -> np.ndarray:
 
 def _arch(rng: np.random.Generator, bend_mm: float, heading_deg: float) -> tuple[np.ndarray, np.ndarray]:
     """A curve that turns from the midline to a steady heading, each side a little differently."""
-    left = ALONG_MM > 0
-    bend = bend_mm * np.where(left, *rng.uniform(0.93, 1.07, 2))
-    final = np.radians(heading_deg + np.where(left, *rng.normal(0, 2, 2)))
+    right = (ALONG_MM <= 0).astype(int)
+    bend = bend_mm * rng.uniform(0.93, 1.07, 2)[right]
+    final = np.radians(heading_deg + rng.normal(0, 2, 2)[right])
     heading = np.sign(ALONG_MM) * final * -np.expm1(-((np.abs(ALONG_MM) / bend) ** rng.uniform(1.1, 1.6)))
     points = np.cumsum(np.column_stack([np.cos(heading), np.sin(heading)]), axis=0) * STEP_MM
     outward = np.column_stack([np.sin(heading), -np.cos(heading), np.zeros_like(heading)])

@@ -9,6 +9,7 @@ from raydent.implants.phantoms.dentition import ALONG_MM, CONTACT_DEPTH_MM, LOWE
 from raydent.implants.phantoms.fields import AIR_HU, compiled, cover, inside_ellipse, mix, mottle, moved
 
 _MAP_HALF_MM = 100
+_GUM_MM = 2.2
 
 
 class Face(NamedTuple):
@@ -164,50 +165,65 @@ def _bone(around: float, inside: float, cortex_mm: float, x: float, y: float, z:
 
 @compiled
 def _draw_jaw(voxels: np.ndarray, index_to_head: np.ndarray, face: Face, ridge: Ridge) -> None:
-    curve, outward, edge = ridge.curve, ridge.outward, 2 * _MAP_HALF_MM - 1
     for k, j, i in np.ndindex(voxels.shape):
         x, y, z = moved(index_to_head, i, j, k)
-        at = ridge.nearest[
-            int(mix(0, edge, (y + _MAP_HALF_MM) / edge)), int(mix(0, edge, (x + _MAP_HALF_MM) / edge))
-        ]
-        along = (y - curve[at, 1]) * outward[at, 0] - (x - curve[at, 0]) * outward[at, 1]
-        at = min(max(at + round(along / STEP_MM), 0), len(curve) - 1)
-        across = (x - curve[at, 0]) * outward[at, 0] + (y - curve[at, 1]) * outward[at, 1]
-        depth = ridge.sign * (z - curve[at, 2])
-        below_crest = depth - ridge.crest_mm[at]
+        at, across = _on_arch(x, y, ridge.nearest, ridge.curve, ridge.outward)
+        depth = ridge.sign * (z - ridge.curve[at, 2])
+        below_crest, above_base = depth - ridge.crest_mm[at], ridge.base_mm[at] - depth
         if across > 22 or (ridge.sign * z < 0 and below_crest < -1):
             continue
 
         across -= ridge.lean[at] * (min(max(depth, 0.0), 24.0) - CONTACT_DEPTH_MM)
         wobble = mottle(x, y, z, 5.0, face.seed + ridge.sign)
-        sideways = (
-            ridge.half_width_mm[at] + mix(0.0, 1.2, below_crest / 8) - abs(across - ridge.offset_mm[at])
-        )
+        half_width = ridge.half_width_mm[at] + mix(0.0, 1.2, below_crest / 8)
+        sideways = half_width - abs(across - ridge.offset_mm[at])
         sideways -= mix(0.0, face.ramus_thinning_mm, (4 - depth) / 8) * mix(1.0, 0.2, below_crest / 30)
-        above_base = ridge.base_mm[at] - depth
         bone = _rounded(_rounded(sideways, below_crest), above_base) + 0.5 * wobble
-        value = voxels[k, j, i]
+        value = float(voxels[k, j, i])
         if ridge.sign * z >= 0 and y < face.airway_y_mm:
             beside_teeth = min(ridge.cheek_mm[at] - across, across - ridge.tongue_mm[at], 13 - depth)
-            off_tongue = max(face.tongue_y_mm + x * x / 45 - y, z + x * x / 60 - face.tongue_top_mm)
-            over_tongue = min(off_tongue, -2 - across, 17 - depth, 28 - y - x * x / 40)
-            air = max(beside_teeth, over_tongue) + wobble
-            value = cover(value, face.mouth_air_hu, min(air, -bone - 2.2) / face.air_blur)
+            air = max(beside_teeth, _over_tongue(x, y, z, across, depth, face)) + wobble
+            value = cover(value, face.mouth_air_hu, min(air, -bone - _GUM_MM) / face.air_blur)
             block = min(face.bite_block_half_mm - abs(x) - 0.5, -12 - y, 1.5 - depth)
             value = cover(value, face.bite_block_hu, block)
 
         cortex_mm = face.cortex_mm * mix(0.45, 1.0, below_crest / 8)
-        if ridge.sign < 0:
+        if ridge.sign == LOWER:
             cortex_mm *= mix(1.9, 1.0, above_base / 8)
         else:
             cortex_mm *= 0.6
-            palate = min(1.8 - abs(above_base - 4), -across, 28 - y)
-            bone = max(bone, palate + wobble)
-            sinus = min(inside_ellipse(abs(x) - 23, y - 12, 10.0, 17.0), 5 - above_base) + 2 * wobble
-            bone = max(bone, min(sinus + 1.2, 1.0))
-            if sinus > 0:
-                value, bone = AIR_HU, min(bone, -sinus)
+            value, bone = _palate_and_sinus(value, bone, x, y, across, above_base, wobble)
         voxels[k, j, i] = _bone(value, bone, cortex_mm, x, y, z, face)
+
+
+@compiled
+def _on_arch(
+    x: float, y: float, nearest: np.ndarray, curve: np.ndarray, outward: np.ndarray
+) -> tuple[int, float]:
+    """The nearest point of the curve, and how far to the cheek's side of it a point lies."""
+    edge = 2 * _MAP_HALF_MM - 1
+    at = nearest[int(mix(0, edge, (y + _MAP_HALF_MM) / edge)), int(mix(0, edge, (x + _MAP_HALF_MM) / edge))]
+    along = (y - curve[at, 1]) * outward[at, 0] - (x - curve[at, 0]) * outward[at, 1]
+    at = min(max(at + round(along / STEP_MM), 0), len(curve) - 1)
+    return at, (x - curve[at, 0]) * outward[at, 0] + (y - curve[at, 1]) * outward[at, 1]
+
+
+@compiled
+def _over_tongue(x: float, y: float, z: float, across: float, depth: float, face: Face) -> float:
+    """How far inside the air that lies within the arch, before and above the tongue."""
+    off_tongue = max(face.tongue_y_mm + x * x / 45 - y, z + x * x / 60 - face.tongue_top_mm)
+    return min(off_tongue, -2 - across, 17 - depth, 28 - y - x * x / 40)
+
+
+@compiled
+def _palate_and_sinus(
+    around: float, bone: float, x: float, y: float, across: float, above_base: float, wobble: float
+) -> tuple[float, float]:
+    """What surrounds the upper jaw's bone at a point, and how far inside that bone the point lies."""
+    palate = min(1.8 - abs(above_base - 4), -across, 28 - y)
+    sinus = min(inside_ellipse(abs(x) - 23, y - 12, 10.0, 17.0), 5 - above_base) + 2 * wobble
+    bone = max(bone, palate + wobble, min(sinus + 1.2, 1.0))
+    return (AIR_HU, min(bone, -sinus)) if sinus > 0 else (around, bone)
 
 
 @compiled
