@@ -63,10 +63,11 @@ class UsualTransform(nn.Module):
     def __init__(self, fast: InputTransform) -> None:
         super().__init__()
         self.points = nn.Sequential(*(_layer(layer, nn.Conv1d, nn.BatchNorm1d) for layer in fast.points))
-        self.matrix = fast.matrix
+        self.change = fast.change
 
     def forward(self, points: Tensor) -> Tensor:
-        matrix = self.matrix(self.points(points.mT).max(2).values).view(-1, 3, 3)
+        change = self.change(self.points(points.mT).max(2).values).view(-1, 3, 3)
+        matrix = change + torch.eye(3).to(change)
         return torch.cat([points[..., :3] @ matrix, points[..., 3:] @ matrix], 2)
 
 

@@ -3,8 +3,10 @@
 import logging
 import os
 import secrets
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -52,7 +54,7 @@ def connect(address: str | None, *, log: str, cpus: int | None = None) -> Iterat
         stack.enter_context(mock.patch.dict(os.environ, {"RAY_BACKEND_LOG_LEVEL": "fatal", **os.environ}))
         private = not address and not ray.is_initialized()
         if not ray.is_initialized():
-            with _terminal_to(scratch / "ray.log"):
+            with _terminal_to(scratch / "ray.log"), _own_signal_handlers():
                 stack.enter_context(_joined(address) if address else _private(scratch, cpus))
         context = ray.data.DataContext.get_current()
         stack.enter_context(
@@ -141,6 +143,15 @@ def _terminal_to(file: Path) -> Iterator[None]:
             stack.callback(os.dup2, terminal, descriptor)
             os.dup2(log.fileno(), descriptor)
         yield
+
+
+@contextmanager
+def _own_signal_handlers() -> Iterator[None]:
+    """Ray answers SIGTERM with a stack dump, where the caller may want to stop in good order."""
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    if callable(handler) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

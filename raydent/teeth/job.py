@@ -12,11 +12,13 @@ from raydent.training.job import Job, Section
 class Optimiser(Section):
     """Lookahead over Adam. The defaults are the paper's."""
 
+    base: Literal["adam", "soap"] = "adam"
+    """SOAP is Adam in the eigenbasis of the gradients. It needs several times fewer steps."""
     learning_rate: PositiveFloat = 1e-5
     weight_decay: NonNegativeFloat = 0
     schedule: Literal["constant", "cosine"] = "constant"
     lookahead_steps: PositiveInt = 5
-    lookahead_alpha: float = Field(0.5, gt=0, le=1)
+    lookahead_alpha: float = Field(0.5, gt=0, lt=1)
 
 
 class Augmentation(Section):
@@ -47,11 +49,11 @@ def paper() -> dict[str, Any]:
 def compact() -> dict[str, Any]:
     return {
         "epochs": 100,
-        "batch_size": 32,
+        "batch_size": 64,
         "validate_every": 10,
         "model": {
-            "points": 192,
-            "neighbours": 12,
+            "points": 128,
+            "neighbours": 10,
             "transform_widths": [16, 32],
             "widths": [32, 32, 64, 96],
             "code_width": 256,
@@ -60,7 +62,7 @@ def compact() -> dict[str, Any]:
             "refines": True,
         },
         "loss": {"rotation": 1, "translation": 1, "geodesic": 10},
-        "optimiser": {"learning_rate": 3e-3, "weight_decay": 0.05, "schedule": "cosine"},
+        "optimiser": {"base": "soap", "learning_rate": 0.015, "weight_decay": 0.02, "schedule": "cosine"},
         "augment": {
             "mirror": True,
             "stretch": 0.06,

@@ -36,7 +36,7 @@ class TPNetLearner:
         return TPNet(self.job.model)
 
     def optimiser(self, network: nn.Module, *, steps: int) -> tuple[torch.optim.Optimizer, LambdaLR]:
-        from pytorch_optimizer import Lookahead
+        from pytorch_optimizer import SOAP, Lookahead
 
         settings = self.job.optimiser
         groups = [
@@ -46,8 +46,13 @@ class TPNetLearner:
             },
             {"params": [p for p in network.parameters() if p.ndim == 1], "weight_decay": 0.0},
         ]
-        adam = torch.optim.AdamW(groups, lr=settings.learning_rate, fused=True)
-        lookahead = Lookahead(adam, k=settings.lookahead_steps, alpha=settings.lookahead_alpha)
+        if settings.base == "soap":
+            base = SOAP(
+                groups, lr=settings.learning_rate, precondition_frequency=25, max_precondition_dim=300
+            )
+        else:
+            base = torch.optim.AdamW(groups, lr=settings.learning_rate, fused=True)
+        lookahead = Lookahead(base, k=settings.lookahead_steps, alpha=settings.lookahead_alpha)
 
         def share(step: int) -> float:
             if settings.schedule == "constant":

@@ -57,13 +57,13 @@ def make_crown_mesh(fdi: int, rng: np.random.Generator, *, rings: int = 12) -> M
     # The gum rises between the teeth.
     drop = height * (1 - 0.35 * np.cos(around) ** 2)
     shape = _front_tooth if position <= 3 else _back_tooth
-    x, y, z = shape(position, down, across, outward, drop, rng)
+    x, y, z = shape(fdi, down, across, outward, drop, rng)
     vertices = np.stack([x * width / 2, y * depth / 2, z - z.max()], 2)
     return Mesh(vertices.reshape(-1, 3), _tube_faces(*down.shape))
 
 
 def _front_tooth(
-    position: int,
+    fdi: int,
     down: np.ndarray,
     across: np.ndarray,
     outward: np.ndarray,
@@ -73,25 +73,30 @@ def _front_tooth(
     """A blade, or a canine's spear: convex towards the lip, and hollow towards the tongue."""
     x = across * np.minimum(1, 5 * down) ** 0.5 * (1 - 0.25 * down**2)
     y = outward * np.where(outward > 0, np.sin(1.7 * down) ** 0.8, 0.15 * down**0.4 + 0.85 * down**1.7)
-    point = rng.uniform(1.6, 2.4) if position == 3 else rng.uniform(0.2, 0.6)
+    point = rng.uniform(1.6, 2.4) if fdi % 10 == 3 else rng.uniform(0.2, 0.6)
     return x, y, -drop * down**1.3 - point * x**2 * (1 - down)
 
 
 def _back_tooth(
-    position: int,
+    fdi: int,
     down: np.ndarray,
     across: np.ndarray,
     outward: np.ndarray,
     drop: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A table of two or four cusps, the buccal ones higher, on bulging walls."""
+    """A table of two or four cusps on bulging walls."""
+    is_molar = fdi % 10 > 5
+    # Buccal and lingual. Only on a lower molar is the lingual the higher.
+    heights = (
+        ((2.0, 1.7) if is_molar else (2.6, 1.7)) if fdi < 30 else ((1.2, 2.0) if is_molar else (2.8, 0.9))
+    )
     wall = np.clip((down - 0.45) / 0.55, 0, 1)
     radius = np.minimum(down / 0.45, 1) * 0.72 + 0.28 * np.sin(2.0 * wall)
     x, y = across * radius * (1 + 0.08 * outward), outward * radius
-    cusps = [(at, side) for at in ((-0.42, 0.42) if position > 5 else (0,)) for side in (0.52, -0.5)]
+    cusps = [(at, side) for at in ((-0.42, 0.42) if is_molar else (0,)) for side in (0.52, -0.5)]
     relief = sum(
-        rng.uniform(0.9, 1.1) * (2.4 if side > 0 else 1.4) * np.exp(-((x - at) ** 2 + (y - side) ** 2) / 0.16)
+        rng.uniform(0.9, 1.1) * heights[side < 0] * np.exp(-((x - at) ** 2 + (y - side) ** 2) / 0.16)
         for at, side in cusps
     )
     return x, y + 0.15 * wall * (outward > 0) * outward, relief * (1 - wall) - (drop - 2) * wall**1.3

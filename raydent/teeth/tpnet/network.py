@@ -52,9 +52,9 @@ class TPNet(nn.Module):
         super().__init__()
         self.transform = InputTransform(sizes.transform_widths)
         self.backbone = Backbone(sizes)
-        self.rotation_head = _head(sizes, 6)
-        self.origin_head = _head(sizes, 3)
-        self.error_head = _head(sizes, 1) if sizes.refines else None
+        self.rotation_head = _head(sizes, [1, 0, 0, 1, 0, 0])
+        self.origin_head = _head(sizes, [0, 0, 0])
+        self.error_head = _head(sizes, [-1]) if sizes.refines else None
 
     def forward(self, points: Tensor, guessed: Tensor) -> Prediction:
         """`points` is (crowns, points, 6): millimetres from the crown's centre, then unit normals.
@@ -81,13 +81,11 @@ class InputTransform(nn.Module):
     def __init__(self, widths: tuple[int, ...]) -> None:
         super().__init__()
         self.points = nn.Sequential(*(PointConv(*pair) for pair in pairwise((6, *widths))))
-        self.matrix = nn.Linear(widths[-1], 9)
-        nn.init.zeros_(self.matrix.weight)
-        self.matrix.bias = nn.Parameter(torch.eye(3).flatten())
+        self.change = nn.Sequential(_CrownNorm(widths[-1]), _Output(widths[-1], [0] * 9))
 
     def forward(self, points: Tensor) -> Tensor:
-        matrix = self.matrix(graph.cloud_max(self.points(points))).view(-1, 3, 3)
-        return (points.reshape(len(points), -1, 3) @ matrix).view_as(points)
+        change = self.change(graph.cloud_max(self.points(points))).view(-1, 3, 3)
+        return points + (points.reshape(len(points), -1, 3) @ change).view_as(points)
 
 
 class Backbone(nn.Module):
@@ -115,12 +113,32 @@ class Backbone(nn.Module):
         return self.project(torch.cat([graph.cloud_max(features), features.mean(1)], 1))
 
 
+class _CrownNorm(nn.BatchNorm1d):
+    """A worker's share of the batch may be one crown, which has no variance: it takes the running figures."""
+
+    def forward(self, codes: Tensor) -> Tensor:
+        learns = self.training and len(codes) > 1
+        return nn.functional.batch_norm(
+            codes, self.running_mean, self.running_var, self.weight, self.bias, learns
+        )
+
+
 def _dense(inputs: int, outputs: int) -> nn.Sequential:
-    # Layer norm, because a worker's share of the batch may be a single crown.
-    return nn.Sequential(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.LeakyReLU(SLOPE))
+    return nn.Sequential(nn.Linear(inputs, outputs, bias=False), _CrownNorm(outputs), nn.LeakyReLU(SLOPE))
 
 
-def _head(sizes: Sizes, outputs: int) -> nn.Sequential:
+def _head(sizes: Sizes, start: list[float]) -> nn.Sequential:
     widths = (sizes.code_width, *sizes.head_widths)
     hidden = [nn.Sequential(_dense(*pair), nn.Dropout(sizes.dropout)) for pair in pairwise(widths)]
-    return nn.Sequential(*hidden, nn.Linear(widths[-1], outputs))
+    return nn.Sequential(*hidden, _Output(widths[-1], start))
+
+
+class _Output(nn.Linear):
+    """A last layer that starts near `start`, and that one step of the optimiser moves only a little."""
+
+    def __init__(self, inputs: int, start: list[float]) -> None:
+        super().__init__(inputs, len(start))
+        self.bias = nn.Parameter(torch.tensor(start, dtype=self.weight.dtype))
+
+    def forward(self, codes: Tensor) -> Tensor:
+        return super().forward(codes * 0.2)
