@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, optimize
 
+from raydent.errors import Reason, ScanError
 from raydent.implants.orientation import transform
 from raydent.implants.survey import Survey
 
@@ -14,10 +15,11 @@ _BIN_MM, _BLUR_MM = 0.5, 0.7
 _HEIGHTS_MM = np.arange(-28, 28 + _BIN_MM, _BIN_MM)
 _SURFACES_MM = np.arange(-15, 15, 0.1)
 _OVERLAP_MM = 1.5
+_REFINING_SLOPE = 0.2
 # A row of teeth, by depth below its biting surface: enamel ends at the neck, and density goes on.
 _ENAMEL_BY_DEPTH = ([-1.5, 0, 2.5, 4.5, 8, 11], [0, 0.25, 1, 0.9, 0.2, 0])
 _DENSITY_BY_DEPTH = ([-1.5, 0, 3.5, 5.5, 9, 14, 28], [0, 0.15, 0.95, 1, 0.8, 0.8, 0.3])
-_FAINTEST_JAW = 0.12
+_FAINTEST_CROWN, _FAINTEST_JAW = 0.3, 0.12
 # Metal makes enamel lopsided between the jaws, so the dip in density at the bite counts for more.
 _RELIEF_WEIGHT, _DENSITY_WEIGHT = 20, 3
 
@@ -55,12 +57,17 @@ class _Columns:
 
 
 def find_bite(survey: Survey) -> Bite:
-    enamel_mm = survey.enamel.sum(axis=0)
-    footprint = ndimage.uniform_filter(enamel_mm, 3) > 0.3 * np.quantile(enamel_mm[enamel_mm > 0], 0.9)
+    # Front teeth come out brighter than molars. Unless every part of the arch has an equal say,
+    # a steep plane that merely parts front from back would seem to fit.
+    footprint = ndimage.uniform_filter(survey.enamel.max(axis=0), 3) > _FAINTEST_CROWN
+    amount = ndimage.uniform_filter(survey.enamel.sum(axis=0), 3)
     inside = footprint & ~np.isnan(survey.density)
+    if not survey.enamel[inside].any():
+        raise ScanError(Reason.NO_TEETH, "no teeth found: the densest matter is only specks")
+    enamel = (survey.enamel / np.maximum(amount / np.median(amount[footprint]), 0.5))[inside]
     points = transform(survey.index_to_patient, np.argwhere(inside)[:, ::-1])
-    origin = np.average(points, axis=0, weights=survey.enamel[inside] + 1e-9)
-    columns = _Columns(points - origin, survey.enamel[inside], survey.density[inside].clip(0, 1.2))
+    origin = np.average(points, axis=0, weights=enamel)
+    columns = _Columns(points - origin, enamel, survey.density[inside].clip(0, 1.2))
     up = _layering_direction(columns)
     return Bite(origin, up, _surfaces(*columns.profiles(up)))
 
@@ -79,19 +86,32 @@ def _histograms(heights_mm: np.ndarray, weightings: list[np.ndarray | float]) ->
 
 
 def _layering_direction(columns: _Columns) -> np.ndarray:
-    """The normal along which height alone best predicts enamel, and the dip between the jaws."""
+    """The normal along which height alone best predicts enamel, and the dip between the jaws.
 
-    def blending(slopes: np.ndarray) -> float:
-        enamel, density, scanned = columns.profiles(np.array([*slopes, 1]))
-        relief = density - ndimage.gaussian_filter1d(density, 4 / _BIN_MM)
+    The dip is sharp, but bone has others like it, so it only refines what the enamel has found.
+    """
+
+    def blending(slopes: np.ndarray, relief_weight: float) -> float:
+        enamel, density, scanned = columns.profiles(_normal(slopes))
+        nearby_density, nearby = ndimage.gaussian_filter1d([density * scanned, scanned], 4 / _BIN_MM)
+        relief = density - nearby_density / nearby
         # Heads are seldom rolled, and teeth on one side alone say little about it.
-        return float(-np.log(scanned @ (enamel**2 + _RELIEF_WEIGHT * relief**2)) + slopes**2 @ [2, 0.15])
+        return float(-np.log(scanned @ (enamel**2 + relief_weight * relief**2)) + slopes**2 @ [2, 0.15])
 
-    start = min((np.array([0, pitch]) for pitch in np.linspace(-0.5, 0.5, 11)), key=blending)
+    start = min(
+        (np.array([0, pitch]) for pitch in np.linspace(-0.5, 0.5, 11)), key=lambda one: blending(one, 0)
+    )
     simplex = start + np.array([[0, 0], [0.05, 0], [0, 0.05]])
     options = {"initial_simplex": simplex, "xatol": 2e-3, "fatol": 1e-3}
-    up = np.array([*optimize.minimize(blending, start, method="Nelder-Mead", options=options).x, 1])
-    return up / np.linalg.norm(up)
+    bounds = np.add.outer(start, [-_REFINING_SLOPE, _REFINING_SLOPE])
+    best = optimize.minimize(
+        blending, start, (_RELIEF_WEIGHT,), "Nelder-Mead", bounds=bounds, options=options
+    )
+    return _normal(best.x)
+
+
+def _normal(slopes: np.ndarray) -> np.ndarray:
+    return np.array([*slopes, 1]) / np.sqrt(slopes @ slopes + 1)
 
 
 def _surfaces(enamel: np.ndarray, density: np.ndarray, scanned: np.ndarray) -> dict[str, float]:

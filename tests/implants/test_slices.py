@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 
 from raydent.errors import Reason, ScanError
 from raydent.implants.orientation import axial, upright
 from raydent.implants.slices import PIXEL_MM, SOFT_TISSUE, TOOTH, crown_slices
 from raydent.implants.volume import Volume
-from tests.implants.phantom_scans import clean_slices, cropped, jaw_of, restored, scanned, slice_at
+from tests.implants.phantom_scans import clean_slices, cropped, jaw_of, resampled, restored, scanned, slice_at
 
 orders, flips = st.permutations([0, 1, 2]), st.tuples(*[st.booleans()] * 3)
 
@@ -39,6 +40,18 @@ def test_each_site_lies_in_its_jaws_band_at_its_true_depth(seed):
         heights = slices.origins[np.array(slices.jaws) == jaw, 2]
         assert slices.bite.depth_mm(axis.point, jaw) == pytest.approx(4, abs=2)
         assert heights.min() - 1 < axis.point[2] < heights.max() + 1
+
+
+@pytest.mark.parametrize("pitch_deg", [-20, 20])
+def test_the_bite_follows_a_tilted_head_whose_front_is_brighter(pitch_deg):
+    volume, _ = scanned()
+    turn, centre = Rotation.from_euler("x", pitch_deg, degrees=True), clean_slices().bite.origin
+    soft, gain = np.median(volume.voxels), np.linspace(1.4, 0.7, volume.voxels.shape[1])[:, None]
+    shaded = Volume(soft + (volume.voxels - soft) * gain, volume.index_to_patient)
+    tilted = resampled(shaded, 0.6 * turn.as_matrix(), (80, 80, 56), centre)
+    slices = crown_slices(Volume(tilted.voxels, np.diag([0.6, 0.6, 0.6, 1])))
+    assert turn.apply(slices.bite.up) @ clean_slices().bite.up > np.cos(np.radians(4))
+    assert len(slices.images) > len(clean_slices().images)
 
 
 def test_a_pixel_is_where_its_voxels_were():
