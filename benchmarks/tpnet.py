@@ -4,30 +4,17 @@ python -m benchmarks.tpnet [--preset compact] [--device cuda]
 """
 
 import argparse
-import statistics
-import time
 from collections.abc import Callable
+from functools import partial
 
 import roma
 import torch
 
+from benchmarks.timing import median_seconds
 from benchmarks.usual_tpnet import usual_form
 from raydent.teeth.job import PRESETS
 from raydent.teeth.tpnet.loss import LossWeights, geodesic, pose_loss
 from raydent.teeth.tpnet.network import Sizes, TPNet
-
-
-def median_seconds(calls: list[Callable[[], object]], *, rounds: int, device: str) -> list[float]:
-    """The calls take turns, so that a drift in the machine's speed falls on all alike."""
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(rounds + 1):
-        for call, taken in zip(calls, times, strict=True):
-            start = time.perf_counter()
-            call()
-            if device == "cuda":
-                torch.cuda.synchronize()
-            taken.append(time.perf_counter() - start)
-    return [statistics.median(taken[1:]) for taken in times]
 
 
 def main() -> None:
@@ -57,13 +44,19 @@ def main() -> None:
         network.train().zero_grad()
         pose_loss(network(points, guessed), rotation, origin, LossWeights()).backward()
 
+    def to_the_end(work: Callable[[TPNet], object], network: TPNet) -> None:
+        work(network)
+        if points.is_cuda:
+            torch.cuda.synchronize()
+
     apart_deg = geodesic(*map(infer, networks)).max().rad2deg().item()
     if apart_deg > 0.1:
         raise SystemExit(f"The two forms disagree by {apart_deg:.3f}°")
     print(f"{options.preset}, batch {options.batch}, {options.device}; answers agree within {apart_deg:.4f}°")
     for name, work in (("inference", infer), ("training", step)):
-        calls = [lambda network=network, work=work: work(network) for network in networks]
-        seconds = median_seconds(calls, rounds=options.rounds, device=options.device)
+        seconds = median_seconds(
+            [partial(to_the_end, work, network) for network in networks], rounds=options.rounds
+        )
         usual, ours = (1000 * taken / options.batch for taken in seconds)
         print(f"{name:10} usual {usual:7.1f} ms a tooth   ours {ours:6.1f} ms   {usual / ours:.1f}x")
 

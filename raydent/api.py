@@ -61,7 +61,7 @@ def annotate(
         prune: Erase the answers of scans that are no longer in the archive.
         dry_run: Say what would be done and how long it would take. Nothing is written.
         timeout: The seconds that reading one scan may take.
-        device: Where the networks run. `auto` uses GPUs if the cluster has any.
+        device: Where the networks run. `auto` uses GPUs if the cluster has any now; `cuda` asks for them.
         address: The Ray cluster to join. Without it, or RAY_ADDRESS, a private Ray is started here.
         cpus: The size of the private Ray. By default all of this machine's.
     """

@@ -36,7 +36,8 @@ def require(count: int, each: Mapping[str, float]) -> None:
 
 
 def uses_gpus(device: str) -> bool:
-    return device == "cuda" or (device == "auto" and room_for({"GPU": 1}) > 0)
+    """`auto` takes the GPUs that are there; only `cuda` has an autoscaler start some."""
+    return device == "cuda" or (device == "auto" and ray.cluster_resources().get("GPU", 0) > 0)
 
 
 def require_shared(urls: list[str]) -> None:

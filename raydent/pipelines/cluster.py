@@ -19,7 +19,7 @@ import ray.data
 from raydent.archive import storage
 from raydent.errors import RaydentError, UsageError
 
-_PRIVATE = {
+PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # whatever its name says, this is what keeps Ray on loopback
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
@@ -69,7 +69,7 @@ def _private(scratch: Path, cpus: int | None) -> Iterator[None]:
     token.write_text(secrets.token_hex(32))
     others = set(psutil.Process().children(recursive=True))
     with (
-        mock.patch.dict(os.environ, {**_PRIVATE, **_KEEP_FREED_MEMORY, "RAY_AUTH_TOKEN_PATH": str(token)}),
+        mock.patch.dict(os.environ, {**PRIVATE, **_KEEP_FREED_MEMORY, "RAY_AUTH_TOKEN_PATH": str(token)}),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),  # read when Ray was imported
         # Even with the dashboard and usage statistics off, this process asks the cloud metadata addresses where it is.
         mock.patch("ray._private.node.Node.start_api_server"),

@@ -1,0 +1,59 @@
+"""A mesh file to the network's input, against trimesh with its defaults and its own sampling.
+
+python -m benchmarks.mesh_reading
+"""
+
+import json
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import trimesh
+
+from benchmarks.timing import median_seconds
+from raydent.teeth.phantoms import make_arch, make_crown_mesh
+from raydent.teeth.reading import read_mesh_scan
+
+_POINTS = 512
+
+
+def usual(path: Path, sidecar: Path | None) -> np.ndarray:
+    """Returns each crown's centre. Labels are per face, since trimesh merges vertices."""
+    mesh = trimesh.load(path)
+    labels = np.array(json.loads(sidecar.read_text())["labels"]) if sidecar else np.ones(len(mesh.faces))
+    centres = []
+    for label in np.unique(labels[labels > 0]):
+        points, faces = trimesh.sample.sample_surface(
+            mesh, _POINTS, face_weight=mesh.area_faces * (labels == label)
+        )
+        centres.append(np.hstack([points, mesh.face_normals[faces]]).mean(0)[:3])
+    return np.array(centres)
+
+
+def ours(path: Path, sidecar: Path | None) -> np.ndarray:
+    return np.array([crown.centre for crown in read_mesh_scan(path, sidecar=sidecar, points=_POINTS).crowns])
+
+
+def main() -> None:
+    rng = np.random.default_rng(0)
+    arch = make_arch("upper", rng, rings=65, missing_share=0)
+    with tempfile.TemporaryDirectory() as folder:
+        labels = Path(folder, "labels.json")
+        labels.write_text(json.dumps({"labels": arch.labels[arch.mesh.faces[:, 0]].tolist()}))
+        for mesh, sidecar in ((make_crown_mesh(16, rng, rings=45), None), (arch.mesh, labels)):
+            for suffix in ("stl", "ply", "obj"):
+                path = Path(folder, f"mesh.{suffix}")
+                trimesh.Trimesh(mesh.vertices, mesh.faces, process=False).export(path)
+                if np.abs(usual(path, sidecar) - ours(path, sidecar)).max() > 0.7:
+                    raise SystemExit(f"The two readings of {suffix} disagree")
+                theirs, mine = median_seconds(
+                    [partial(read, path, sidecar) for read in (usual, ours)], rounds=3
+                )
+                print(
+                    f"{suffix} {len(mesh.faces):7,} faces   trimesh {1000 * theirs:7.1f} ms   ours {1000 * mine:6.1f} ms   {theirs / mine:.1f}x"
+                )
+
+
+if __name__ == "__main__":
+    main()

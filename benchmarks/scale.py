@@ -1,0 +1,152 @@
+"""How `annotate` grows with its archive: time a scan, the driver's peak memory, and a rerun with nothing to do.
+
+python -m benchmarks.scale meshes 30000 300000 [--tiny-model]
+python -m benchmarks.scale slices 100000
+python -m benchmarks.scale publish 4000000
+
+Archives are hard links to a few generated scans; nothing is cached between scans. With --tiny-model the
+network costs next to nothing, so that all the time is the pipeline's and any growth in it shows.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import trimesh
+from scipy.spatial.transform import Rotation
+
+import raydent
+from raydent.results import journal
+from raydent.results.folder import Results
+from raydent.teeth.phantoms import make_crown_mesh
+
+_DISTINCT = 2800
+_FDIS = [10 * quadrant + position for quadrant in range(1, 5) for position in range(1, 8)]
+# The driver reports its own peak, which a parent's count would mix with that of Ray's processes.
+_DRIVER = """
+import resource, sys
+from raydent.cli import run
+status = run(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+sys.exit(status)
+"""
+
+
+def annotate(title: str, count: int, *arguments: object) -> None:
+    start = time.perf_counter()
+    output = subprocess.check_output(
+        [sys.executable, "-c", _DRIVER, "annotate", *map(str, arguments)], text=True
+    )
+    seconds, peak_gb = time.perf_counter() - start, int(output.split()[-1]) * 1024 / 1e9
+    print(
+        f"{title:28}{seconds:8.1f} s {1000 * seconds / count:8.3f} ms each   driver {peak_gb:.2f} GB",
+        flush=True,
+    )
+
+
+def expect_rows(results: Path, table: str, count: int) -> None:
+    if (found := pq.read_metadata(results / f"{table}.parquet").num_rows) != count:
+        raise SystemExit(f"{table} has {found:,} rows, not {count:,}")
+
+
+def tiny_model(url: str) -> str:
+    from raydent.teeth.job import TPNetJob
+    from raydent.teeth.tpnet.network import TPNet
+    from raydent.training import folder
+
+    sizes = {
+        "backbone": "pointnet",
+        "points": 32,
+        "transform_widths": [4],
+        "widths": [4],
+        "code_width": 4,
+        "head_widths": [],
+    }
+    job = TPNetJob.model_validate({"network": "tpnet", "model": sizes})
+    calibration = {"degrees_per_doubt": [90], "smallest_mm": [0] * 3, "largest_mm": [99] * 3}
+    folder.save(
+        url,
+        TPNet(job.model),
+        folder.Description(job=job.portable(), calibration=calibration, metrics={}, patients=[]),
+    )
+    return url
+
+
+def meshes(folder: Path, counts: list[int], *, tiny: bool) -> None:
+    model, rng = tiny_model(str(folder / "model")) if tiny else "starter", np.random.default_rng(0)
+    for index in range(_DISTINCT):
+        crown = make_crown_mesh(_FDIS[index % 28], rng, rings=10)
+        trimesh.Trimesh(Rotation.random(rng=rng).apply(crown.vertices), crown.faces, process=False).export(
+            folder / f"{index}.stl"
+        )
+    for count in counts:
+        archive, results = folder / f"archive{count}", folder / f"results{count}"
+        for index in range(count):
+            if index % 28 == 0:
+                (patient := archive / f"patient{index // 28}").mkdir(parents=True)
+            os.link(folder / f"{index % _DISTINCT}.stl", patient / f"{_FDIS[index % 28]}.stl")
+        annotate(f"{count:,} meshes", count, archive, results, "--pose-model", model)
+        annotate("  again, with nothing to do", count, archive, results)
+        expect_rows(results, "teeth", count)
+
+
+def slices(folder: Path, count: int) -> None:
+    raydent.phantoms(folder / "one", arches=0, volumes=1)
+    [series] = {path.parent for path in (folder / "one").glob("*/**/*") if path.is_file()}
+    volumes = -(-count // len(list(series.iterdir())))
+    for index in range(volumes):
+        shutil.copytree(series, folder / f"archive/patient{index}", copy_function=os.link)
+    annotate(f"{count:,} slices, {volumes:,} series", volumes, folder / "archive", folder / "results")
+    annotate("  again, with nothing to do", volumes, folder / "archive", folder / "results")
+    expect_rows(folder / "results", "scans", volumes)
+
+
+def publish(folder: Path, count: int) -> None:
+    """A real run's journal, padded with arches of random poses, which the next run must publish."""
+    raydent.phantoms(folder / "archive", arches=1, volumes=0)
+    results = Results(raydent.annotate(folder / "archive", folder / "results").results)
+    [real] = next(journal.Journal(results).read()).to_pylist()
+    batch = pa.Table.from_pylist([real] * 1000, journal.SCHEMA)
+    teeth, rng = batch["teeth"].combine_chunks(), np.random.default_rng(0)
+    batches = -(-count // len(teeth.values))
+    for index in range(batches):
+        columns = [
+            rng.random(len(each)) if each.type == pa.float64() else each for each in teeth.values.flatten()
+        ]
+        values = pa.StructArray.from_arrays(columns, fields=list(teeth.type.value_type))
+        names = pa.array(f"patient{index}-{row}/upper.ply" for row in range(len(batch)))
+        changed = {"source": names, "scan": names, "teeth": pa.ListArray.from_arrays(teeth.offsets, values)}
+        journal.append(
+            results,
+            1,
+            pa.table({name: changed.get(name, batch[name]) for name in batch.column_names}, journal.SCHEMA),
+        )
+    annotate(f"publishing {count:,} teeth", count, folder / "archive", folder / "results")
+    expect_rows(folder / "results", "teeth", batches * len(teeth.values) + len(real["teeth"]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("what", choices=["meshes", "slices", "publish"])
+    parser.add_argument("counts", type=int, nargs="+")
+    parser.add_argument("--tiny-model", action="store_true")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        if options.what == "meshes":
+            meshes(Path(folder), options.counts, tiny=options.tiny_model)
+        else:
+            {"slices": slices, "publish": publish}[options.what](Path(folder), options.counts[0])
+
+
+if __name__ == "__main__":
+    main()

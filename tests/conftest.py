@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import raydent
+
+# No test may find real credentials, or ask a metadata service for some.
+os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_ACCESS_KEY_ID": "testing",
+    "AWS_SECRET_ACCESS_KEY": "not-a-real-secret-5a1c",
+    "AWS_DEFAULT_REGION": "us-east-1",
+}
+for name in ("RAY_ADDRESS", "AWS_PROFILE", "AWS_SESSION_TOKEN"):
+    os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "RAYDENT_TEST_DATA" not in os.environ:
+        pytest.skip("RAYDENT_TEST_DATA is not set")
+    return Path(os.environ["RAYDENT_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def arches(tmp_path_factory):
+    """Eight labelled arches of four patients. Copy it before changing it."""
+    folder = tmp_path_factory.mktemp("phantoms") / "arches"
+    raydent.phantoms(folder, arches=8, volumes=0, seed=7)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def shared_ray(tmp_path_factory):
+    """One private Ray for a module's calls, to save starting one for each."""
+    from raydent.pipelines import cluster
+
+    with cluster.connect(None, log=str(tmp_path_factory.mktemp("ray") / "ray.log"), cpus=2):
+        yield

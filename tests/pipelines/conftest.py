@@ -1,0 +1,26 @@
+import os
+import shutil
+
+import pytest
+
+from tests import processes
+
+
+@pytest.fixture(scope="session")
+def many_arches(arches, tmp_path_factory):
+    """Enough work for a run to be disturbed in the middle of it."""
+    archive = tmp_path_factory.mktemp("many") / "archive"
+    for copy in range(10):
+        shutil.copytree(
+            arches, archive / f"clinic{copy}", copy_function=os.link, ignore=shutil.ignore_patterns("*.csv")
+        )
+    return archive
+
+
+@pytest.fixture(scope="session")
+def undisturbed(many_arches, tmp_path_factory):
+    results = tmp_path_factory.mktemp("undisturbed")
+    processes.run("annotate", many_arches, results, "--cpus", 1)
+    tables = processes.tables(results)
+    assert [row["status"] for row in tables["scans"]] == ["done"] * 80
+    return tables

@@ -1,0 +1,60 @@
+import inspect
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import raydent
+from raydent import Reason, cli
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["annotate"],
+        ["annotate", "absent", "results"],
+        ["annotate", "a", "b", "--unit", "feet"],
+        ["annotate", "a", "b", "--no-such-option"],
+        ["evaluate", "absent", "absent.csv"],
+        ["train", "jobs/tpnet-paper.yaml"],
+        ["train", "jobs/tpnet-paper.yaml", "epoch=3"],
+        ["polish"],
+    ],
+)
+def test_a_wrong_call_exits_with_2_and_says_why(arguments, capsys):
+    assert cli.run(arguments) == 2
+    assert capsys.readouterr().err.strip()
+
+
+def test_arguments_arrive_as_typed():
+    _, bound, _ = cli.app.parse_args(
+        ["prepare", "s3://b/a", "007", "d", "--axes", "-y,x,z", "--spacing", "0.3"]
+    )
+    assert (bound.args, bound.kwargs) == (("s3://b/a", "007", "d"), {"axes": "-y,x,z", "spacing": "0.3"})
+
+
+@pytest.mark.parametrize("command", ["annotate", "evaluate", "prepare", "train", "phantoms"])
+def test_each_command_is_a_function_with_the_same_options(command, capsys):
+    assert cli.run([command, "--help"]) == 0
+    shown = capsys.readouterr().out
+    for name, parameter in inspect.signature(getattr(raydent, command)).parameters.items():
+        assert parameter.kind is not parameter.KEYWORD_ONLY or f"--{name.replace('_', '-')}" in shown
+
+
+def test_help_imports_nothing_heavy_and_one_scan_needs_no_ray(arches):
+    program = f"""
+import sys, raydent.cli
+print(sorted({{'numpy', 'ray'}} & set(sys.modules)))
+raydent.estimate_poses({str(arches / "mouth-7-0000/upper.ply")!r})
+print('ray' in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["[]", "False"]
+
+
+def test_the_docs_list_every_reason():
+    rows = re.findall(
+        r"^\| `(\w+)` \| (failed|skipped) \|", Path("docs/reasons.md").read_text(), re.MULTILINE
+    )
+    assert dict(rows) == {reason.value: reason.status for reason in Reason}

@@ -1,0 +1,60 @@
+"""The starter pose model on real scans that it was not trained on. Skipped without RAYDENT_TEST_DATA."""
+
+import numpy as np
+import pytest
+
+import raydent
+from benchmarks.pose_accuracy import moved_copy
+from tests import meshes
+from tests.processes import scans, tables
+
+pytestmark = pytest.mark.usefixtures("real_data", "shared_ray")
+
+
+def test_arches_turned_and_moved_at_random(real_data, tmp_path):
+    labels = moved_copy(real_data / "arches/test", real_data / "arches/test-poses.csv", tmp_path / "archive")
+    raydent.annotate(tmp_path / "archive", tmp_path / "results")
+    figures = raydent.evaluate(tmp_path / "results", labels)["teeth"]
+    assert (figures["teeth"], figures["teeth_with_no_result"]) == (413, 0)
+    assert figures["geodesic_mean_deg"] <= 6.8 and figures["origin_l2_mm"] <= 0.45
+    assert np.mean([bool(row["flags"]) for row in tables(tmp_path / "results")["teeth"]]) < 0.05
+
+
+def test_other_programs_files(real_data, tmp_path):
+    formats = real_data / "formats"
+    raydent.annotate(formats, tmp_path)
+    skipped = {
+        name.partition("/")[0]: row["reason"]
+        for name, row in scans(tmp_path).items()
+        if row["status"] != "done"
+    }
+    assert skipped == {"3shape": "3shape", "unsegmented": "unsegmented"}
+
+    teeth = tables(tmp_path)["teeth"]
+    by_folder = {
+        name: [row for row in teeth if row["scan"].startswith(name)]
+        for name in ("closed", "meshsegnet", "mesh-labeler", "universal")
+    }
+    counts = {
+        name: (len(rows), sum(row["fdi"] is not None for row in rows)) for name, rows in by_folder.items()
+    }
+    assert counts == {
+        "closed": (28, 28),
+        "meshsegnet": (26, 0),
+        "mesh-labeler": (14, 0),
+        "universal": (16, 16),
+    }
+    labelled = raydent.estimate_poses(formats / "mesh-labeler/Example_01.vtp", numbering="universal")
+    assert labelled["fdi"].to_pylist() == [*range(17, 10, -1), *range(21, 28)]
+
+    # No tooth is flipped: within a jaw every z agrees, and every y points out of the arch.
+    jaws = {}
+    for row in teeth:
+        jaws.setdefault(row["fdi"] < 30 if row["scan"].startswith("closed") else row["scan"], []).append(row)
+    for rows in jaws.values():
+        rotations, origins = meshes.poses(rows)
+        _, y, z = rotations.as_matrix().transpose(2, 0, 1)
+        outward = origins - origins.mean(0)
+        assert (z @ z.mean(0) > 0.5).all() and (
+            (y * outward).sum(1) > 0.2 * np.linalg.norm(outward, axis=1)
+        ).all()

@@ -1,0 +1,44 @@
+import sys
+
+import pytest
+import torch
+
+from raydent import RaydentError
+from tests.training.tiny import fit, fit_as_worker, tiny_run
+
+
+def test_two_ddp_workers_end_with_equal_weights_and_a_lower_loss(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    run = tiny_run(tmp_path, "epochs=20", "validate_every=20", "workers=2")
+    torch.multiprocessing.spawn(fit_as_worker, (run, tmp_path), nprocs=2)
+    first, second = (torch.load(tmp_path / f"worker{rank}.pt") for rank in range(2))
+    torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
+    losses = [record["loss"] for record in first["history"]]
+    assert sum(losses[-3:]) < 0.8 * sum(losses[:3])
+    assert first["validated"] == 3 * 14  # three shards do not divide between two workers
+
+
+@pytest.mark.parametrize("base", ["adam", "soap"])
+def test_a_resumed_run_ends_with_the_same_weights(tmp_path, base):
+    class KilledError(Exception):
+        pass
+
+    def kill(step, _):
+        if step == 10:
+            raise KilledError
+
+    undisturbed = fit(tiny_run(tmp_path / "a", "epochs=4", f"optimiser.base={base}"))
+    run = tiny_run(tmp_path / "b", "epochs=4", f"optimiser.base={base}")
+    with pytest.raises(KilledError):
+        fit(run, kill)
+    steps = []
+    resumed = fit(run, lambda step, _: steps.append(step))
+    assert steps == list(range(9, 17))
+    torch.testing.assert_close(resumed.network.state_dict(), undisturbed.network.state_dict())
+    assert resumed.history == [pytest.approx(record, rel=1e-3) for record in undisturbed.history]
+
+
+def test_divergence_is_an_error_and_writes_no_model(tmp_path):
+    with pytest.raises(RaydentError, match="diverged"):
+        fit(tiny_run(tmp_path, "epochs=2", "optimiser.base=adam", "optimiser.learning_rate=1e30"))
+    assert not (tmp_path / "model/model.json").exists()
