@@ -15,13 +15,14 @@ _BIN_MM, _BLUR_MM = 0.5, 0.7
 _HEIGHTS_MM = np.arange(-28, 28 + _BIN_MM, _BIN_MM)
 _SURFACES_MM = np.arange(-15, 15, 0.1)
 _OVERLAP_MM = 1.5
-_REFINING_SLOPE = 0.2
 # A row of teeth, by depth below its biting surface: enamel ends at the neck, and density goes on.
 _ENAMEL_BY_DEPTH = ([-1.5, 0, 2.5, 4.5, 8, 11], [0, 0.25, 1, 0.9, 0.2, 0])
 _DENSITY_BY_DEPTH = ([-1.5, 0, 3.5, 5.5, 9, 14, 28], [0, 0.15, 0.95, 1, 0.8, 0.8, 0.3])
 _FAINTEST_CROWN, _FAINTEST_JAW = 0.3, 0.12
-# Metal makes enamel lopsided between the jaws, so the dip in density at the bite counts for more.
-_RELIEF_WEIGHT, _DENSITY_WEIGHT = 20, 3
+# The dip in density between the jaws sharpens the tilt, but bone has others like it, so enamel must lead.
+_RELIEF_WEIGHT = 1.5
+# Metal makes enamel lopsided between the jaws, so for their heights density counts for more.
+_DENSITY_WEIGHT = 3
 
 
 @dataclass(frozen=True)
@@ -41,81 +42,61 @@ class Bite:
         return max(self.surfaces_mm, key=lambda jaw: float(self.depth_mm(point, jaw)))
 
 
-@dataclass(frozen=True)
-class _Columns:
-    """The voxels above and below the crowns, with `points` measured from the enamel's centre."""
-
-    points: np.ndarray
-    enamel: np.ndarray
-    density: np.ndarray
-
-    def profiles(self, up: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Mean enamel and density at each height along `up`, and how many voxels were scanned there."""
-        enamel, density, scanned = _histograms(self.points @ up, [self.enamel, self.density, 1.0])
-        scanned = np.maximum(scanned, 1e-6)
-        return enamel / scanned, density / scanned, scanned
-
-
 def find_bite(survey: Survey) -> Bite:
-    # Front teeth come out brighter than molars. Unless every part of the arch has an equal say,
-    # a steep plane that merely parts front from back would seem to fit.
     footprint = ndimage.uniform_filter(survey.enamel.max(axis=0), 3) > _FAINTEST_CROWN
-    amount = ndimage.uniform_filter(survey.enamel.sum(axis=0), 3)
     inside = footprint & ~np.isnan(survey.density)
     if not survey.enamel[inside].any():
         raise ScanError(Reason.NO_TEETH, "no teeth found: the densest matter is only specks")
-    enamel = (survey.enamel / np.maximum(amount / np.median(amount[footprint]), 0.5))[inside]
+    # Front teeth come out brighter than molars, but every part of the arch should have an equal say.
+    amount = ndimage.uniform_filter(survey.enamel.sum(axis=0), 3)
+    enamel = survey.enamel / np.maximum(amount / np.median(amount[footprint]), 0.5)
+    density = np.nan_to_num(survey.density).clip(0, 1.2)
     points = transform(survey.index_to_patient, np.argwhere(inside)[:, ::-1])
-    origin = np.average(points, axis=0, weights=enamel)
-    columns = _Columns(points - origin, enamel, survey.density[inside].clip(0, 1.2))
-    up = _layering_direction(columns)
-    return Bite(origin, up, _surfaces(*columns.profiles(up)))
+    origin = np.average(points, axis=0, weights=enamel[inside])
+
+    # Only changes within a column count, or a steep plane that parts front from back would seem to fit.
+    nearby = ndimage.gaussian_filter1d(density, 4 / np.linalg.norm(survey.index_to_patient[:3, 2]), axis=0)
+    changes = [(enamel - enamel.mean(axis=0))[inside], _RELIEF_WEIGHT * (density - nearby)[inside]]
+    up = _layering_direction(points - origin, changes)
+    return Bite(origin, up, _surfaces(*_profiles((points - origin) @ up, [enamel[inside], density[inside]])))
 
 
-def _histograms(heights_mm: np.ndarray, weightings: list[np.ndarray | float]) -> np.ndarray:
-    """Weights are shared between neighbouring bins, so that the sums change smoothly with the heights."""
+def _profiles(heights_mm: np.ndarray, quantities: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Each quantity's mean at `_HEIGHTS_MM`, and the number of voxels there. Both change smoothly."""
     bins = len(_HEIGHTS_MM)
     at = np.clip((heights_mm - _HEIGHTS_MM[0]) / _BIN_MM, 0, bins - 1.001)
     below = at.astype(int)
     share = at - below
     sums = [
-        np.bincount(below, weights * (1 - share), bins) + np.bincount(below + 1, weights * share, bins)
-        for weights in weightings
+        np.bincount(below, values * (1 - share), bins) + np.bincount(below + 1, values * share, bins)
+        for values in [*quantities, np.ones_like(share)]
     ]
-    return ndimage.gaussian_filter1d(sums, _BLUR_MM / _BIN_MM)
+    blurred = ndimage.gaussian_filter1d(sums, _BLUR_MM / _BIN_MM)
+    scanned = np.maximum(blurred[-1], 1e-6)
+    return blurred[:-1] / scanned, scanned
 
 
-def _layering_direction(columns: _Columns) -> np.ndarray:
-    """The normal along which height alone best predicts enamel, and the dip between the jaws.
+def _layering_direction(points: np.ndarray, quantities: list[np.ndarray]) -> np.ndarray:
+    """The normal along which a point's height alone best predicts the quantities."""
 
-    The dip is sharp, but bone has others like it, so it only refines what the enamel has found.
-    """
-
-    def blending(slopes: np.ndarray, relief_weight: float) -> float:
-        enamel, density, scanned = columns.profiles(_normal(slopes))
-        nearby_density, nearby = ndimage.gaussian_filter1d([density * scanned, scanned], 4 / _BIN_MM)
-        relief = density - nearby_density / nearby
+    def blending(slopes: np.ndarray) -> float:
+        means, scanned = _profiles(points @ _normal(slopes), quantities)
         # Heads are seldom rolled, and teeth on one side alone say little about it.
-        return float(-np.log(scanned @ (enamel**2 + relief_weight * relief**2)) + slopes**2 @ [2, 0.15])
+        return float(-np.log((means**2 @ scanned).sum() + 1e-9) + slopes**2 @ [2, 0.5])
 
-    start = min(
-        (np.array([0, pitch]) for pitch in np.linspace(-0.5, 0.5, 11)), key=lambda one: blending(one, 0)
-    )
+    start = min((np.array([0, pitch]) for pitch in np.linspace(-0.5, 0.5, 11)), key=blending)
     simplex = start + np.array([[0, 0], [0.05, 0], [0, 0.05]])
     options = {"initial_simplex": simplex, "xatol": 2e-3, "fatol": 1e-3}
-    bounds = np.add.outer(start, [-_REFINING_SLOPE, _REFINING_SLOPE])
-    best = optimize.minimize(
-        blending, start, (_RELIEF_WEIGHT,), "Nelder-Mead", bounds=bounds, options=options
-    )
-    return _normal(best.x)
+    return _normal(optimize.minimize(blending, start, method="Nelder-Mead", options=options).x)
 
 
 def _normal(slopes: np.ndarray) -> np.ndarray:
     return np.array([*slopes, 1]) / np.sqrt(slopes @ slopes + 1)
 
 
-def _surfaces(enamel: np.ndarray, density: np.ndarray, scanned: np.ndarray) -> dict[str, float]:
+def _surfaces(profiles: np.ndarray, scanned: np.ndarray) -> dict[str, float]:
     """The pair of heights at which two rows of teeth, of any strengths, best explain both profiles."""
+    enamel, density = profiles
     enamel_misfit, strengths = _fit_rows(enamel, scanned, _ENAMEL_BY_DEPTH)
     misfit = enamel_misfit + _DENSITY_WEIGHT * _fit_rows(density, scanned, _DENSITY_BY_DEPTH)[0]
     misfit[np.subtract.outer(_SURFACES_MM, _SURFACES_MM) < -_OVERLAP_MM] = np.inf

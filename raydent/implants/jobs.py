@@ -87,7 +87,7 @@ def mspenet_compact() -> dict[str, Any]:
 
 def ird_compact() -> dict[str, Any]:
     return _compact(mosaic_share=0.05, mixup_share=0.02) | {
-        "epochs": 6,
+        "epochs": 4,
         "view": {"pixel_mm": 0.7, "size_px": 128, "crop_px": 96},
         "model": {"width": 4, "depth": 1},
     }
