@@ -51,7 +51,8 @@ def main() -> None:
                     [partial(read, path, sidecar) for read in (usual, ours)], rounds=3
                 )
                 print(
-                    f"{suffix} {len(mesh.faces):7,} faces   trimesh {1000 * theirs:7.1f} ms   ours {1000 * mine:6.1f} ms   {theirs / mine:.1f}x"
+                    f"{suffix} {len(mesh.faces):7,} faces   "
+                    f"trimesh {1000 * theirs:7.1f} ms   ours {1000 * mine:6.1f} ms   {theirs / mine:.1f}x"
                 )
 
 

@@ -7,14 +7,13 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
-import roma
 import torch
 
 from benchmarks.timing import median_seconds
 from benchmarks.usual_tpnet import usual_form
 from raydent.teeth.job import PRESETS
 from raydent.teeth.tpnet.loss import LossWeights, geodesic, pose_loss
-from raydent.teeth.tpnet.network import Sizes, TPNet
+from raydent.teeth.tpnet.network import Sizes, TPNet, rotation_from_6d
 
 
 def main() -> None:
@@ -34,15 +33,15 @@ def main() -> None:
     normals = torch.nn.functional.normalize(torch.randn(options.batch, sizes.points, 3), dim=2)
     points = torch.cat([normals * torch.tensor([5.0, 4.0, 3.0]), normals], 2)
     guessed, origin = torch.zeros(options.batch), torch.zeros(options.batch, 3)
-    rotation = roma.random_rotmat(options.batch, device=options.device)
+    rotation = rotation_from_6d(torch.randn(options.batch, 3, 2))
 
     @torch.inference_mode()
     def infer(network: TPNet) -> torch.Tensor:
-        return network.eval()(points, guessed).rotation
+        return network.eval()(points, guessed, guessed.long()).rotation
 
     def step(network: TPNet) -> None:
         network.train().zero_grad()
-        pose_loss(network(points, guessed), rotation, origin, LossWeights()).backward()
+        pose_loss(network(points, guessed, guessed.long()), rotation, origin, LossWeights()).backward()
 
     def to_the_end(work: Callable[[TPNet], object], network: TPNet) -> None:
         work(network)

@@ -3,8 +3,10 @@ network: tpnet
 preset: compact
 dataset: [datasets/arches, datasets/arch-phantoms]
 output: models/poses
-epochs: 320
+epochs: 140
 validate_every: 20
+optimiser:
+  learning_rate: 0.008
 notes: >
   raydent's starter pose model. It learned from segmented arches of 3D-IOSSeg (published with Fast-TGCN,
   github.com/MIVRC/Fast-TGCN, whose authors segmented them), as decimated in

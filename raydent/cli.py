@@ -14,6 +14,9 @@ from cyclopts import App, CycloptsError, Parameter
 from raydent import api
 from raydent.errors import RaydentError, UsageError
 
+# On a command line a path is text: a Path would lose a slash of s3://.
+_AS_TEXT: dict[Any, Any] = {api.Place: str, api.Place | None: str | None, str | float | None: str | None}
+
 app = App(
     name="raydent",
     help="Tooth poses and implant positions for whole archives of dental scans.",
@@ -50,10 +53,7 @@ def _register(function: Callable[..., Any], *, with_json: bool = False) -> None:
 
 
 def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
-    kind: Any = parameter.annotation
-    # On a command line a path is text: a Path would lose a slash of s3://.
-    if kind in (api.Place, api.Place | None, str | float | None):
-        kind = str
+    kind = _AS_TEXT.get(parameter.annotation, parameter.annotation)
     if parameter.default is False:
         kind = Annotated[kind, Parameter(negative=(), show_default=False)]
     if parameter.name == "axes":

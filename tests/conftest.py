@@ -36,5 +36,5 @@ def shared_ray(tmp_path_factory):
     """One private Ray for a module's calls, to save starting one for each."""
     from raydent.pipelines import cluster
 
-    with cluster.connect(None, log=str(tmp_path_factory.mktemp("ray") / "ray.log"), cpus=2):
+    with cluster.connect(None, log=str(tmp_path_factory.mktemp("ray") / "ray.log"), cpus=1):
         yield

@@ -11,21 +11,21 @@ from raydent import Reason, cli
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    ("arguments", "cause"),
     [
-        ["annotate"],
-        ["annotate", "absent", "results"],
-        ["annotate", "a", "b", "--unit", "feet"],
-        ["annotate", "a", "b", "--no-such-option"],
-        ["evaluate", "absent", "absent.csv"],
-        ["train", "jobs/tpnet-paper.yaml"],
-        ["train", "jobs/tpnet-paper.yaml", "epoch=3"],
-        ["polish"],
+        (["annotate"], "ARCHIVE"),
+        (["annotate", "absent", "results"], "absent does not exist"),
+        (["annotate", "a", "b", "--unit", "feet"], "unit must be one of"),
+        (["annotate", "a", "b", "--no-such-option"], "--no-such-option"),
+        (["evaluate", "absent", "absent.csv"], "absent.csv do not exist"),
+        (["train", "jobs/tpnet-paper.yaml"], "needs a dataset"),
+        (["train", "jobs/tpnet-paper.yaml", "epoch=3"], "did you mean epochs"),
+        (["polish"], "polish"),
     ],
 )
-def test_a_wrong_call_exits_with_2_and_says_why(arguments, capsys):
+def test_a_wrong_call_exits_with_2_and_says_why(arguments, cause, capsys):
     assert cli.run(arguments) == 2
-    assert capsys.readouterr().err.strip()
+    assert cause in capsys.readouterr().err
 
 
 def test_arguments_arrive_as_typed():

@@ -49,9 +49,8 @@ def list_files(root: str, folder: str = "", *, recursive: bool = True) -> Listin
 
 
 def _list_objects(url: str, folder: str, recursive: bool) -> Listing:
-    objects: dict[str, Any] = storage.filesystem(url).find(
-        url, maxdepth=None if recursive else 1, detail=True
-    )
+    with storage.opened(url) as store:
+        objects: dict[str, Any] = store.find(url, maxdepth=None if recursive else 1, detail=True)
     listing, prefix = Listing(), url.removeprefix("s3://") + "/"
     for key, about in objects.items():
         if key.startswith(prefix) and not key.endswith("/"):

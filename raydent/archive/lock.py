@@ -61,7 +61,7 @@ class Lock:
 
     def _extend(self, *, until: float) -> None:
         # Storage may be down or full. The lease then runs out by itself, and `check` has the last word.
-        with suppress(Exception):
+        with suppress(OSError):
             if self._is_held():
                 storage.write_bytes(self.url, self._lease(until))
 

@@ -40,8 +40,8 @@ def stage(root: str, sources: Sequence[Source]) -> Iterator[Staged | ScanError]:
                 shutil.rmtree(Path(scratch, str(index)), ignore_errors=True)
 
 
-def unavailable(error: Exception) -> ScanError:
-    cause = getattr(error, "strerror", None) or f"{type(error).__name__}: {str(error)[:200]}"
+def unavailable(error: OSError) -> ScanError:
+    cause = error.strerror or type(error).__name__
     return ScanError(Reason.UNAVAILABLE, f"storage could not supply it ({cause}); the next run tries again")
 
 
@@ -59,7 +59,8 @@ def _download(url: str, size: int, copy: Path) -> Path:
     if size > MAX_FILE_BYTES:
         raise ScanError(Reason.TOO_LARGE, f"{copy.name} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
     copy.parent.mkdir(parents=True, exist_ok=True)
-    storage.filesystem(url).get_file(url, str(copy))
+    with storage.opened(url) as files:
+        files.get_file(url, str(copy))
     return copy
 
 
@@ -70,6 +71,6 @@ def _finish(source: Source, fetches: list[Path | Future[Path]]) -> Staged | Scan
         paths = [fetch.result() if isinstance(fetch, Future) else fetch for fetch in fetches]
     except ScanError as error:
         return error
-    except Exception as error:  # botocore's share no base class with the built-in ones
+    except OSError as error:
         return unavailable(error)
     return Staged(paths[: len(source.files)], paths[-1] if source.labels else None)

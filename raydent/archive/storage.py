@@ -1,5 +1,6 @@
 """Local folders and S3 behind one set of functions. A URL is a local path or `s3://bucket/key`."""
 
+import errno
 import json
 import os
 import posixpath
@@ -40,24 +41,48 @@ def filesystem(url: str) -> fsspec.AbstractFileSystem:
     return fsspec.filesystem("s3", use_listings_cache=False, config_kwargs=patience)
 
 
+@contextmanager
+def opened(url: str) -> Iterator[fsspec.AbstractFileSystem]:
+    """The URL's filesystem, whose every fault is an OSError that names the URL, as a disk's is."""
+    try:
+        yield filesystem(url)
+    except (FileNotFoundError, FileExistsError):
+        raise
+    except Exception as error:  # botocore's and aiohttp's errors have base classes of their own
+        if not is_remote(url):
+            raise
+        raise OSError(errno.EIO, f"{type(error).__name__}: {error}", url) from None
+
+
+def _kind(url: str) -> str | None:
+    # Not fsspec's `exists` or `isfile`, which answer no when storage does not answer at all.
+    try:
+        with opened(url) as files:
+            return str(files.info(url)["type"])
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
 def exists(url: str) -> bool:
-    return bool(filesystem(url).exists(url))
+    return _kind(url) is not None
 
 
 def is_file(url: str) -> bool:
-    return bool(filesystem(url).isfile(url))
+    return _kind(url) == "file"
 
 
 def names_in(url: str) -> list[str]:
     """The sorted names directly under a folder; none if it does not exist."""
     try:
-        return sorted(posixpath.basename(path) for path in filesystem(url).ls(url, detail=False))
+        with opened(url) as files:
+            return sorted(posixpath.basename(path) for path in files.ls(url, detail=False))
     except FileNotFoundError:
         return []
 
 
 def read_bytes(url: str) -> bytes:
-    return bytes(filesystem(url).cat_file(url))
+    with opened(url) as files:
+        return bytes(files.cat_file(url))
 
 
 def write_bytes(url: str, content: bytes | memoryview) -> None:
@@ -75,7 +100,8 @@ def replacing(url: str) -> Iterator[Path]:
     try:
         yield partial
         if is_remote(url):
-            filesystem(url).put_file(str(partial), url)
+            with opened(url) as files:
+                files.put_file(str(partial), url)
         else:
             with partial.open("rb+") as file:
                 os.fsync(file.fileno())
@@ -87,7 +113,8 @@ def replacing(url: str) -> Iterator[Path]:
 def create(url: str, content: bytes) -> None:
     """Write a new file, or raise FileExistsError: of two racing callers only one succeeds."""
     if is_remote(url):
-        filesystem(url).pipe_file(url, content, mode="create")
+        with opened(url) as files:
+            files.pipe_file(url, content, mode="create")
         return
     Path(url).parent.mkdir(parents=True, exist_ok=True)
     with Path(url).open("xb") as file:
@@ -124,8 +151,11 @@ def copy_into(folder: Path, url: str) -> None:
 def remove(url: str) -> None:
     """Remove a file, or a folder with all that is in it, if it exists."""
     # Not `rm`: it would take brackets and stars in the path for a pattern.
-    if not is_remote(url) and Path(url).is_dir():
+    if is_remote(url):
+        with opened(url) as files:
+            for path in files.find(url):
+                files.rm_file(path)
+    elif Path(url).is_dir():
         shutil.rmtree(url)
-        return
-    for path in filesystem(url).find(url):
-        filesystem(url).rm_file(path)
+    else:
+        Path(url).unlink(missing_ok=True)

@@ -63,6 +63,6 @@ def _first_unseen(urls: list[str]) -> str | None:
         try:
             if not storage.exists(url):
                 return url
-        except Exception as error:  # denied, or no credentials at all
-            return f"{url} ({type(error).__name__})"
+        except OSError as error:  # denied, or no credentials at all
+            return f"{url} ({error.strerror})"
     return None

@@ -157,6 +157,7 @@ def _own_signal_handlers() -> Iterator[None]:
 @contextmanager
 def _chatter_to(url: str, file: Path) -> Iterator[None]:
     handler = logging.FileHandler(file)
+    handler.setLevel(logging.INFO)
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     with ExitStack() as stack:
         for name in _RAY_LOGGERS:

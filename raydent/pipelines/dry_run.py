@@ -14,6 +14,7 @@ from raydent.results.journal import Journal
 from raydent.review.text import columns
 
 _SAMPLE = 200
+_FEWEST_SAMPLED = 10
 _SAMPLE_S = 10.0
 _ANSWERED = 3
 _FORMATS = {
@@ -98,7 +99,7 @@ def _sample(plan: Plan, tasks: list[Task], reader: Reader, models: Models, resul
                 answering_s[scan.kind].append(
                     _answering_seconds(models, scan, warm=bool(answering_s[scan.kind]))
                 )
-        if sum(reading_s[1:]) > _SAMPLE_S:
+        if len(reading_s) >= _FEWEST_SAMPLED and sum(reading_s[1:]) > _SAMPLE_S:
             break
 
     scale = len(tasks) / len(reading_s)

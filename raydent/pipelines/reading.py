@@ -42,28 +42,24 @@ class Needs:
 
 
 def read(task: Task, staged: Staged, needs: Needs) -> Reading:
-    name, spacing_mm = task.source.name, task.source.options.spacing_mm
+    name = task.source.name
     if task.source.format == "mesh":
         return Reading([guarded(Scan(name), lambda: _mesh(task, staged, needs))])
 
     from raydent.implants import reading as files
 
-    mask = staged.labels if needs.masks else None
+    cbct = partial(
+        _cbct, spacing_mm=task.source.options.spacing_mm, mask=staged.labels if needs.masks else None
+    )
     if task.source.format == "volume":
-        return Reading(
-            [_cbct(name, partial(files.read_volume_file, staged.files[0], spacing_mm=spacing_mm), mask)]
-        )
+        return Reading([cbct(name, partial(files.read_volume_file, staged.files[0]))])
     if task.source.format == "pictures":
-        return Reading([_cbct(name, partial(files.read_pictures, staged.files, spacing_mm=spacing_mm), mask)])
+        return Reading([cbct(name, partial(files.read_pictures, staged.files))])
 
     found = files.find_volumes(staged.files)
     tagged = len(found.volumes) > 1
     scans = [
-        _cbct(
-            f"{name}#{series.tag}" if tagged else name,
-            partial(files.read_series, series, spacing_mm=spacing_mm),
-            mask,
-        )
+        cbct(f"{name}#{series.tag}" if tagged else name, partial(files.read_series, series))
         for series in found.volumes
     ]
     for path, error in found.rejected:
@@ -115,13 +111,24 @@ def _mesh(task: Task, staged: Staged, needs: Needs) -> Scan:
     return Scan(source.name, mesh.kind, mesh.crowns, advice=mesh.advice, patient=mesh.patient)
 
 
-def _cbct(name: str, read_volume: Callable[[], "Volume"], mask: Path | None) -> Scan:
+def _cbct(
+    name: str,
+    read_volume: Callable[..., "Volume"],
+    *,
+    spacing_mm: tuple[float, ...] | None,
+    mask: Path | None,
+) -> Scan:
     def work() -> Scan:
         from raydent.implants.masks import axes_from_mask
         from raydent.implants.reading import read_volume_file
         from raydent.implants.slices import crown_slices
 
-        slices = crown_slices(read_volume())
-        return Scan(name, "cbct", slices, mask_axes=axes_from_mask(read_volume_file(mask)) if mask else None)
+        slices = crown_slices(read_volume(spacing_mm=spacing_mm))
+        return Scan(
+            name,
+            "cbct",
+            slices,
+            mask_axes=axes_from_mask(read_volume_file(mask, spacing_mm=spacing_mm)) if mask else None,
+        )
 
     return guarded(Scan(name, "cbct"), work)

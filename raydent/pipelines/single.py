@@ -1,5 +1,6 @@
 """One scan's answer in this process, with no Ray. It is found and read just as in an archive."""
 
+import os
 import posixpath
 import threading
 from functools import cache, lru_cache
@@ -17,8 +18,13 @@ from raydent.results import schemas
 from raydent.results.folder import Settings
 
 _ONE_AT_A_TIME = threading.Lock()
-_reader = cache(Reader)
 _models = lru_cache(maxsize=4)(Models)
+
+
+@cache
+def _reader(pid: int) -> Reader:
+    """One a process, or a forked worker would share its parent's pipe and get another scan's answer."""
+    return Reader()
 
 
 def answer_one(url: str, table: str, options: ReadOptions, device: str, **choices: Any) -> pa.Table:
@@ -28,7 +34,7 @@ def answer_one(url: str, table: str, options: ReadOptions, device: str, **choice
     with _ONE_AT_A_TIME:
         scans = [
             scan
-            for reading in _reader().read(archive.root, tasks, needs_of(settings))
+            for reading in _reader(os.getpid()).read(archive.root, tasks, needs_of(settings))
             for scan in reading.scans
         ]
     named = [scan for scan in scans if scan.name == posixpath.basename(url)]

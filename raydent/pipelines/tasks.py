@@ -16,6 +16,7 @@ PIPELINE_VERSION = 1
 
 _BYTES_A_UNIT = 100_000
 _UNITS_A_BATCH = 500
+_FEWEST_UNITS = 20  # less work than this is not worth starting another worker for
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,7 @@ def plan(archive: Archive, options: ReadOptions) -> list[Task]:
 def in_batches(tasks: Sequence[Task], *, workers: int) -> list[list[Task]]:
     """Batches of a few seconds' work: little is lost with a worker, and Ray's cost for each stays small."""
     costs = [1 + task.source.size / _BYTES_A_UNIT for task in tasks]
-    limit = min(_UNITS_A_BATCH, sum(costs) / (4 * workers))
+    limit = min(_UNITS_A_BATCH, max(_FEWEST_UNITS, sum(costs) / (4 * workers)))
     batches: list[list[Task]] = []
     filled = limit
     for task, cost in zip(tasks, costs, strict=True):

@@ -110,7 +110,7 @@ def _add_teeth(
         values[:, 4:],
     )
 
-    unanswered = []
+    unanswered: list[str] = []
     for name, scans in groups.items():
         pairs, before = [], len(unanswered)
         for scan in sorted(scans):

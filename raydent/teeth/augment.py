@@ -4,9 +4,11 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
+from raydent.teeth import numbering
 from raydent.teeth.job import Augmentation, TPNetJob
 from raydent.teeth.samples import Samples
 from raydent.teeth.sampling import spread_out, turn
+from raydent.teeth.tpnet.network import KINDS
 from raydent.training.protocol import Batch
 
 _RIM_SECTORS = 16
@@ -16,6 +18,8 @@ _DOWN = np.array([0.0, 0.0, -1.0])
 def training_batch(samples: Samples, job: TPNetJob, rng: np.random.Generator) -> Batch:
     in_tooth_frame = turn(samples.points, samples.rotations)
     in_tooth_frame[..., :3] += (samples.centres - samples.origins)[:, None] @ samples.rotations
+    kinds, mirrored = _told(samples.fdis, job, rng)
+    in_tooth_frame[mirrored] *= np.float32([-1, 1, 1, -1, 1, 1])
     varied = [_vary(points, job.augment, rng) for points in in_tooth_frame]
     points = np.stack([spread_out(cloud, job.model.points, rng.integers(len(cloud))) for cloud in varied])
     points[..., 3:] += job.augment.normal_noise * rng.standard_normal(points[..., 3:].shape, np.float32)
@@ -30,7 +34,21 @@ def training_batch(samples: Samples, job: TPNetJob, rng: np.random.Generator) ->
         "rotation": frames.mT,
         "origin": (-centres @ frames)[:, 0],
     }
-    return {name: torch.tensor(array, dtype=torch.float32) for name, array in arrays.items()}
+    batch = {name: torch.tensor(array, dtype=torch.float32) for name, array in arrays.items()}
+    return batch | {"kinds": torch.tensor(kinds)}
+
+
+def _told(fdis: list[int | None], job: TPNetJob, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The kind that the network is told for each crown, with segmenters' mistakes, and whether it is mirrored."""
+    count = len(fdis)
+    kinds = np.array([numbering.kind(fdi) for fdi in fdis])
+    kinds *= job.uses_numbers & (rng.random(count) < job.augment.numbered_share)
+    mistake = rng.random(count)
+    next_door = np.clip(kinds + rng.choice([-1, 1], count), 1, KINDS - 1)
+    wrong = np.where(mistake < 0.02, rng.integers(1, KINDS, count), next_door)
+    kinds = np.where((kinds > 0) & (mistake < 0.07), wrong, kinds)
+    by_number = np.array([numbering.x_is_distal(fdi) for fdi in fdis]) ^ (mistake > 0.98)
+    return kinds, job.augment.mirror & np.where(kinds > 0, by_number, rng.random(count) < 0.5)
 
 
 def _input_frames(count: int, refines: bool, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -39,11 +57,13 @@ def _input_frames(count: int, refines: bool, rng: np.random.Generator) -> tuple[
     if not refines:
         return arbitrary, np.zeros(count)
     draw = rng.random(count)
-    guessed, upright = draw < 0.5, draw < 0.88
+    guessed, upright = draw < 0.62, draw < 0.9
     # A few guesses are poor, so that a tooth that really is rotated in its arch is not forced into line.
     spread_deg = rng.choice([3, 8, 16, 35], count, p=[0.25, 0.35, 0.32, 0.08])
     tilt = Rotation.from_rotvec(rng.standard_normal((count, 3)) * spread_deg[:, None], degrees=True)
-    spin = Rotation.from_rotvec(np.outer(rng.uniform(0, 2 * np.pi, count) * ~guessed, _DOWN))
+    # The line of an arch says less about a tooth's turn on its long axis than about its tilt.
+    spin_rad = np.where(guessed, rng.normal(0, np.radians(10), count), rng.uniform(0, 2 * np.pi, count))
+    spin = Rotation.from_rotvec(np.outer(spin_rad, _DOWN))
     return np.where(upright[:, None, None], (tilt * spin).as_matrix(), arbitrary), guessed
 
 
@@ -56,8 +76,6 @@ def _vary(points: np.ndarray, settings: Augmentation, rng: np.random.Generator) 
     if rng.random() < settings.bracket_share:
         points = _add_bracket(points, rng)
     scale = np.exp(settings.stretch * (rng.standard_normal(3) + rng.standard_normal()) / np.sqrt(2))
-    if settings.mirror and rng.random() < 0.5:
-        scale[0] *= -1
     return (points * np.concatenate([scale, 1 / scale])).astype(np.float32)
 
 

@@ -26,6 +26,8 @@ class Augmentation(Section):
 
     mirror: bool = False
     """Treat a mirrored crown as its fellow from the other side, in inference too."""
+    numbered_share: float = Field(0, ge=0, le=1)
+    """Tell a network that refines the tooth's kind, now and then wrongly. Needs `mirror`."""
     stretch: NonNegativeFloat = 0
     """The spread of each axis's scale."""
     normal_noise: NonNegativeFloat = 0
@@ -40,6 +42,11 @@ class TPNetJob(Job):
     loss: LossWeights = LossWeights()
     optimiser: Optimiser = Optimiser()
     augment: Augmentation = Augmentation()
+
+    @property
+    def uses_numbers(self) -> bool:
+        """A numbered tooth is mirrored until its x points mesially, so that both sides are learned as one."""
+        return self.model.refines and self.augment.mirror and self.augment.numbered_share > 0
 
 
 def paper() -> dict[str, Any]:
@@ -65,6 +72,7 @@ def compact() -> dict[str, Any]:
         "optimiser": {"base": "soap", "learning_rate": 0.015, "weight_decay": 0.02, "schedule": "cosine"},
         "augment": {
             "mirror": True,
+            "numbered_share": 0.65,
             "stretch": 0.06,
             "normal_noise": 0.05,
             "margin_share": 0.25,

@@ -44,7 +44,9 @@ def _disagreements_deg(shards: Iterable[pa.Table]) -> dict[int | None, list[floa
         for rows, crowns in samples.by_scan(
             shard[:_TEETH_COMPARED], points=samples.pool_size(estimator.job.model.points)
         ):
-            angles = angle_deg(estimator(crowns.points, crowns.centres).rotations, crowns.rotations)
+            angles = angle_deg(
+                estimator(crowns.points, crowns.centres, crowns.fdis).rotations, crowns.rotations
+            )
             for fdi, angle in zip(rows["fdi"].to_pylist(), angles, strict=True):
                 by_number[fdi].append(angle)
         if sum(map(len, by_number.values())) >= _TEETH_COMPARED:
@@ -54,7 +56,7 @@ def _disagreements_deg(shards: Iterable[pa.Table]) -> dict[int | None, list[floa
 
 def _gross(by_number: dict[int | None, list[float]], limit: float) -> dict[str, float]:
     """The median of each tooth number that is over the limit; quadrants stand in where numbers have too few."""
-    groups = defaultdict(list)
+    groups: dict[str, list[float]] = defaultdict(list)
     for fdi, values in by_number.items():
         if fdi is None:
             groups["teeth with no number"] += values

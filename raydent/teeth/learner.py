@@ -65,16 +65,20 @@ class TPNetLearner:
         return training_batch(samples.decode(rows, points=self.pool), self.job, rng)
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        prediction = network(batch["points"], batch["guessed"])
+        prediction = network(batch["points"], batch["guessed"], batch["kinds"])
         return pose_loss(prediction, batch["rotation"], batch["origin"], self.job.loss)
 
     def validate(self, network: nn.Module, rows: pa.Table) -> list[Outcome]:
-        """As `annotate` would answer: each crown in its arch and, where that differs, alone."""
+        """As `annotate` would answer: each crown in its arch and, where that differs, alone with no number."""
         estimator = Estimator(network, self.job)
         outcomes = []
         for _, crowns in samples.by_scan(rows, points=self.pool):
-            in_arch = estimator(crowns.points, crowns.centres)
-            alone = estimator(crowns.points, None) if self.job.model.refines else in_arch
+            in_arch = estimator(crowns.points, crowns.centres, crowns.fdis)
+            alone = (
+                estimator(crowns.points, None, [None] * len(crowns.fdis))
+                if self.job.model.refines
+                else in_arch
+            )
             columns = {
                 "error_deg": angle_deg(in_arch.rotations, crowns.rotations),
                 "error_alone_deg": angle_deg(alone.rotations, crowns.rotations),

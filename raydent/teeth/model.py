@@ -28,7 +28,7 @@ class PoseModel:
             np.stack([crown.points for crown in crowns]),
             np.stack([crown.centre for crown in crowns]),
         )
-        estimates = self.estimator(points, centres)
+        estimates = self.estimator(points, centres, [crown.fdi for crown in crowns])
         quaternions = Rotation.from_matrix(estimates.rotations).as_quat(canonical=True, scalar_first=True)
         poses = np.hstack([quaternions, centres + estimates.origins]).tolist()
         judged = self.calibration.judge(crowns, points, estimates)

@@ -45,6 +45,15 @@ def is_upper(fdi: int) -> bool:
     return quadrant(fdi) <= 2
 
 
+def kind(fdi: int | None) -> int:
+    """1 to 8 for the upper teeth and 9 to 16 for the lower, on either side; 0 for any other or none."""
+    return 0 if not fdi or is_milk(fdi) else fdi % 10 + 8 * (not is_upper(fdi))
+
+
+def x_is_distal(fdi: int | None) -> bool:
+    return bool(fdi and quadrant(fdi) % 2 == 0)
+
+
 def decide(labels: Collection[int], *, stated: str | None = None, implied: str | None = None) -> str | None:
     """The numbering of one arch's or one folder's labels, or None if they leave it open.
 

@@ -27,6 +27,7 @@ SCHEMA = pa.schema(
 class Samples:
     """A batch of rows, as arrays."""
 
+    fdis: list[int | None]
     points: np.ndarray
     centres: np.ndarray
     rotations: np.ndarray
@@ -59,6 +60,7 @@ def decode(rows: pa.Table, *, points: int) -> Samples:
     clouds = [np.frombuffer(cell.as_buffer(), "<f2", points * 6) for cell in rows["points"]]
     poses = np.array(rows["tooth_to_scan"].to_pylist()).reshape(-1, 4, 4)
     return Samples(
+        fdis=rows["fdi"].to_pylist(),
         points=np.array(clouds, np.float32).reshape(-1, points, 6),
         centres=np.array(rows["centre"].to_pylist()),
         rotations=poses[:, :3, :3],

@@ -14,6 +14,9 @@ from PIL import Image
 import raydent
 from raydent import RaydentError, UsageError, cli
 from raydent.archive import listing
+from raydent.archive.sources import Source
+from raydent.pipelines import batches
+from raydent.pipelines.tasks import Task
 from raydent.training.folder import STARTERS
 from tests import meshes
 from tests.processes import scans, tables
@@ -247,3 +250,15 @@ def test_other_peoples_files_are_never_replaced(mixed, tmp_path):
         raydent.annotate(mixed[0], tmp_path)
     with pytest.raises(UsageError, match="folder of their own"):
         raydent.annotate(mixed[0], mixed[0])
+
+
+def test_large_sources_go_to_workers_that_reserve_memory_for_them():
+    def build():
+        import ray
+
+        reserved = ray.get_runtime_context().get_assigned_resources().get("memory", 0)
+        return lambda tasks: (tasks[0].source.name, reserved)
+
+    sizes = {"small": 10**6, "large": 3 * 10**8}
+    tasks = [Task(Source(name, "volume", (listing.File(name, size, ""),))) for name, size in sizes.items()]
+    assert dict(batches.run(tasks, [batches.Step(build)])) == {"small": 0, "large": 8 * sizes["large"]}

@@ -6,7 +6,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from raydent.teeth.tpnet.loss import LossWeights, geodesic, pose_loss
-from raydent.teeth.tpnet.network import Prediction
+from raydent.teeth.tpnet.network import Prediction, rotation_from_6d
 
 
 def test_geodesic_is_scipys_angle():
@@ -20,12 +20,17 @@ def test_geodesic_is_scipys_angle():
 )
 def test_gradients_are_finite_at_0_and_180_degrees(diagonal, angle):
     six = torch.diag(torch.tensor(diagonal))[None, :, :2].clone().requires_grad_()
-    rotation, label = roma.special_gramschmidt(six), torch.eye(3)[None]
+    rotation, label = rotation_from_6d(six), torch.eye(3)[None]
     assert geodesic(rotation, label).item() == pytest.approx(angle)
     pose_loss(
         Prediction(rotation, torch.zeros(1, 3), None), label, torch.zeros(1, 3), LossWeights()
     ).backward()
     assert six.grad.isfinite().all()
+
+
+def test_the_6d_rotation_is_romas():
+    six = torch.randn(50, 3, 2, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(rotation_from_6d(six), roma.special_gramschmidt(six))
 
 
 def test_the_papers_weighted_sum():

@@ -3,7 +3,6 @@
 from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
-import roma
 import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
@@ -15,6 +14,9 @@ from raydent.training.job import Section
 # About a crown's radius, so that positions and normals are of one size.
 _UNIT_MM = 4.0
 MAX_POINTS = 4096
+KINDS = 17
+"""Unknown, then the eight upper and the eight lower teeth."""
+_KIND_CHANNELS = 8
 
 
 class Sizes(Section):
@@ -29,7 +31,7 @@ class Sizes(Section):
     head_widths: tuple[PositiveInt, ...] = (512, 256)
     dropout: float = Field(0.6, ge=0, lt=1)
     refines: bool = False
-    """Be told whether the input's frame is already a fair guess, and predict the error too."""
+    """Be told whether the input's frame is a fair guess and what kind of tooth it is, and predict the error."""
 
     @model_validator(mode="after")
     def _enough_points(self) -> Self:
@@ -55,24 +57,40 @@ class TPNet(nn.Module):
         self.rotation_head = _head(sizes, [1, 0, 0, 1, 0, 0])
         self.origin_head = _head(sizes, [0, 0, 0])
         self.error_head = _head(sizes, [-1]) if sizes.refines else None
+        self.kinds = (
+            nn.Embedding(KINDS, _KIND_CHANNELS + sizes.code_width, padding_idx=0) if sizes.refines else None
+        )
+        if self.kinds is not None:
+            self.kinds.weight.data[:, _KIND_CHANNELS:] = 0
 
-    def forward(self, points: Tensor, guessed: Tensor) -> Prediction:
+    def forward(self, points: Tensor, guessed: Tensor, kinds: Tensor) -> Prediction:
         """`points` is (crowns, points, 6): millimetres from the crown's centre, then unit normals.
 
         `guessed` is (crowns,): 1 where the points were turned into a fair guess of the tooth's frame.
+        `kinds` is (crowns,) integers under `KINDS`. Only a network that refines uses these two.
         """
         features = self.transform(torch.cat([points[..., :3] / _UNIT_MM, points[..., 3:]], 2))
-        if self.error_head is not None:
-            features = torch.cat([features, guessed[:, None, None].expand(-1, points.shape[1], 1)], 2)
-        code = self.backbone(features)
+        if self.kinds is None:
+            code = self.backbone(features)
+        else:
+            for_points, for_code = self.kinds(kinds).tensor_split([_KIND_CHANNELS], 1)
+            hints = torch.cat([guessed[:, None], for_points], 1)[:, None].expand(-1, points.shape[1], -1)
+            code = self.backbone(torch.cat([features, hints], 2)) + for_code
         # Half precision would round the answer to a quarter of a degree.
         with torch.autocast(points.device.type, enabled=False):
             code = code.to(points.dtype)
             return Prediction(
-                rotation=roma.special_gramschmidt(self.rotation_head(code).view(-1, 3, 2), epsilon=1e-8),
+                rotation=rotation_from_6d(self.rotation_head(code).view(-1, 3, 2)),
                 origin=self.origin_head(code) * _UNIT_MM,
                 log_error=None if self.error_head is None else self.error_head(code).squeeze(1),
             )
+
+
+def rotation_from_6d(columns: Tensor) -> Tensor:
+    """(..., 3, 2) to rotations, by Gram-Schmidt. RoMa has this too, but importing it costs each worker 1.5 s."""
+    x = nn.functional.normalize(columns[..., 0], dim=-1)
+    z = nn.functional.normalize(torch.linalg.cross(x, columns[..., 1]), dim=-1)
+    return torch.stack([x, torch.linalg.cross(z, x), z], -1)
 
 
 class InputTransform(nn.Module):
@@ -95,7 +113,9 @@ class Backbone(nn.Module):
         super().__init__()
         self.neighbours = sizes.neighbours
         block = EdgeConv if sizes.backbone == "edgeconv" else PointConv
-        self.blocks = nn.ModuleList(block(*pair) for pair in pairwise((6 + sizes.refines, *sizes.widths)))
+        self.blocks = nn.ModuleList(
+            block(*pair) for pair in pairwise((6 + sizes.refines * (1 + _KIND_CHANNELS), *sizes.widths))
+        )
         self.last = PointConv(sum(sizes.widths), sizes.code_width)
         self.project = _dense(2 * sizes.code_width, sizes.code_width)
 

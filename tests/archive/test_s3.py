@@ -1,0 +1,56 @@
+"""What differs on S3, against moto's server on loopback."""
+
+import pytest
+from moto.server import ThreadedMotoServer
+
+from raydent import RaydentError
+from raydent.archive import storage
+from raydent.archive.discovery import discover
+from raydent.archive.lock import Lock
+from raydent.archive.staging import stage
+
+
+@pytest.fixture(scope="module")
+def s3():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+        files = storage.filesystem("s3://bucket")
+        files.mkdir("bucket")
+        yield files
+        type(files).clear_instance_cache()
+    server.stop()
+
+
+def test_objects_are_fetched_and_a_cold_one_is_only_unavailable(s3):
+    s3.pipe(
+        {"bucket/a/p [1]/x.ply": b"mesh", "bucket/a/p [1]/x.json": b"labels", "bucket/a2/y.ply": b"other"}
+    )
+    s3.pipe({"bucket/a/out/raydent-results.json": b"{}", "bucket/a/out/journal/1": b"ours"})
+    s3.pipe_file("bucket/a/cold.stl", b"ice", StorageClass="GLACIER")
+    archive = discover("s3://bucket/a")
+    assert [source.name for source in archive.sources] == ["cold.stl", "p [1]/x.ply"]
+
+    staged = stage(archive.root, archive.sources)
+    assert next(staged).reason == "unavailable"
+    (mesh,), labels = next(staged)
+    assert (mesh.name, mesh.read_bytes(), labels.read_bytes()) == ("x.ply", b"mesh", b"labels")
+    assert list(staged) == [] and not mesh.exists()
+
+
+def test_other_bytes_of_the_same_size_change_a_files_version(s3):
+    files = []
+    for content in (b"one", b"two"):
+        storage.write_bytes("s3://bucket/b/x.stl", content)
+        files.append(discover("s3://bucket/b").sources[0].files)
+    assert files[0] != files[1]
+
+
+def test_only_one_run_gets_the_lock(s3):
+    with Lock("s3://bucket/lock") as lock:
+        with pytest.raises(RaydentError, match="Another run"):
+            Lock("s3://bucket/lock")
+        with pytest.raises(FileExistsError):  # as when two runs list the folder at the same moment
+            storage.create(lock.url, b"")
+    assert Lock("s3://bucket/lock").number == 2
