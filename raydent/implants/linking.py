@@ -13,6 +13,8 @@ _CROWN_LEVEL_MM = 4.0
 _USEFUL_DEPTHS_MM = (1.0, 13.0)
 _REACH_MM, _REACH_PER_MM = 1.5, 0.35
 _LEAST_SPACING_MM = 3.5
+# A mean over the band includes slices in which even a true gap hardly shows.
+_BAND_ALLOWANCE = 0.8
 _SURE_WITHIN_DEG = 5.0
 _STEEPEST_DEG = 35.0
 
@@ -41,7 +43,9 @@ class Site:
 
 
 def link(points: list[Point], slices: CrownSlices, *, threshold: float) -> list[Site]:
-    """The sites that score at least `threshold`, best first."""
+    """The sites, best first. `threshold` is the score at which a point in one slice is believed."""
+    if slices.bite is not None:
+        threshold *= _BAND_ALLOWANCE
     candidates = [
         _site(track, jaw, slices)
         for jaw, own in _by_jaw(points, slices).items()
