@@ -58,7 +58,9 @@ def make_crown_mesh(fdi: int, rng: np.random.Generator, *, rings: int = 12) -> M
     drop = height * (1 - 0.35 * np.cos(around) ** 2)
     shape = _front_tooth if position <= 3 else _back_tooth
     x, y, z = shape(fdi, down, across, outward, drop, rng)
-    vertices = np.stack([x * width / 2, y * depth / 2, z - z.max()], 2)
+    vertices = np.stack([x * width / 2, y * depth / 2, z], 2)
+    vertices += 0.04 * np.sin(np.roll(vertices, 1, axis=2) + 1)  # no real crown is exactly symmetric
+    vertices[..., 2] -= vertices[..., 2].max()
     return Mesh(vertices.reshape(-1, 3), _tube_faces(*down.shape))
 
 

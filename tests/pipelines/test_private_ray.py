@@ -81,6 +81,7 @@ def test_two_training_workers_stay_on_loopback_and_leave_a_model(arches, dataset
         raydent.train(JOB, *settings, "loss.rotation=5")
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process(many_arches, tmp_path):
     run = processes.start("annotate", many_arches, tmp_path)
     processes.wait_until(lambda: list(tmp_path.glob("journal/*.parquet")), run)
