@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from raydent.errors import UsageError
 from raydent.teeth import samples
-from raydent.teeth.estimator import angle_deg
+from raydent.teeth.frames import angle_deg
 from raydent.teeth.labels import ORIGIN_WITHIN_MM
 from raydent.teeth.model import PoseModel
 from raydent.training import folder

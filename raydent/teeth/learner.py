@@ -12,7 +12,8 @@ from torch.optim.lr_scheduler import LambdaLR
 from raydent.teeth import samples
 from raydent.teeth.augment import training_batch
 from raydent.teeth.confidence import Calibration, extents_mm
-from raydent.teeth.estimator import Estimator, angle_deg
+from raydent.teeth.estimator import Estimator
+from raydent.teeth.frames import angle_deg
 from raydent.teeth.job import PRESETS, TPNetJob
 from raydent.teeth.tpnet.loss import pose_loss
 from raydent.teeth.tpnet.network import TPNet
