@@ -8,7 +8,7 @@ from benchmarks.pose_accuracy import moved_copy
 from tests import meshes
 from tests.processes import scans, tables
 
-pytestmark = pytest.mark.usefixtures("real_data", "shared_ray")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("real_data", "shared_ray")]
 
 
 def test_arches_turned_and_moved_at_random(real_data, tmp_path):

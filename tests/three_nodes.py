@@ -1,7 +1,7 @@
 """A Ray of three nodes on loopback, as a process of its own: `python -m tests.three_nodes FOLDER`.
 
 It describes itself in FOLDER/cluster.json, and ends when its standard input does.
-The head has no CPU. Each of the other two has two logical CPUs, and the last a logical GPU.
+The head has no CPU. Each of the other two has one CPU, and the last a logical GPU.
 """
 
 import json
@@ -25,7 +25,7 @@ def main(folder):
     head = {"num_cpus": 0, "include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": port}
     cluster = Cluster(initialize_head=True, head_node_args={**head, **memory, "_system_config": quick})
     try:
-        nodes = [cluster.add_node(num_cpus=2, num_gpus=gpus, **memory) for gpus in (0, 1)]
+        nodes = [cluster.add_node(num_cpus=1, num_gpus=gpus, **memory) for gpus in (0, 1)]
         about = {
             "address": cluster.address,
             "jobs": f"http://127.0.0.1:{port}",

@@ -9,6 +9,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +38,24 @@ def filesystem(url: str) -> fsspec.AbstractFileSystem:
     """Credentials and the endpoint come from the standard AWS settings, so no secret passes through us."""
     if not is_remote(url):
         return fsspec.filesystem("file")
-    patience = {"retries": {"max_attempts": 8, "mode": "standard"}, "max_pool_connections": 32}
-    return fsspec.filesystem("s3", use_listings_cache=False, config_kwargs=patience)
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    return _s3_type()(
+        endpoint_url=endpoint, use_listings_cache=False, config_kwargs={"max_pool_connections": 32}
+    )
+
+
+@cache
+def _s3_type() -> type[fsspec.AbstractFileSystem]:
+    import botocore.exceptions
+    import s3fs
+
+    # botocore's own retries draw on a quota, which concurrent requests spend in the first seconds of an outage.
+    s3fs.add_retryable_error(botocore.exceptions.ConnectionError)
+
+    class PatientS3(s3fs.S3FileSystem):
+        retries = 11  # about 45 s of back-off
+
+    return PatientS3
 
 
 @contextmanager

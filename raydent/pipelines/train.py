@@ -125,7 +125,7 @@ def _fit(run: Run, *, gpus: bool, scratch: Path | None) -> None:
         storage_path=str(scratch or storage.join(run.output, WORK)),
         failure_config=ray.train.FailureConfig(max_failures=_RESTARTS),
     )
-    # With no name given, torch takes NCCL for tensors on a GPU and Gloo for the rest.
+    # With no name given, torch takes NCCL if it has a GPU to use, and Gloo otherwise.
     backend = "undefined" if gpus else "gloo"
     trainer = TorchTrainer(
         _work,
@@ -168,12 +168,14 @@ def _work(config: dict[str, Run]) -> None:
             tell(step, _note(job, history, learner.objective))
 
     learner = jobs.learner_type(job.network)(job)
+    # A node may have a GPU that its build of torch cannot use.
+    device = ray.train.torch.get_device() if torch.cuda.is_available() else torch.device("cpu")
     rows = ray.train.get_dataset_shard("train")
     batches = rows.iter_batches(
         batch_size=job.batch_size // job.workers, batch_format="pyarrow", drop_last=True
     )
     try:
-        Trainer(learner, run, ray.train.torch.get_device()).fit(iter(batches), on_step)
+        Trainer(learner, run, device).fit(iter(batches), on_step)
     except RaydentError as error:
         tell(0, str(error))  # raising would have Ray try again, to the same end
 

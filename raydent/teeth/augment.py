@@ -19,7 +19,7 @@ def training_batch(samples: Samples, job: TPNetJob, rng: np.random.Generator) ->
     in_tooth_frame = turn(samples.points, samples.rotations)
     in_tooth_frame[..., :3] += (samples.centres - samples.origins)[:, None] @ samples.rotations
     kinds, mirrored = _told(samples.fdis, job, rng)
-    in_tooth_frame[mirrored] *= np.float32([-1, 1, 1, -1, 1, 1])
+    in_tooth_frame[mirrored] *= np.array([-1, 1, 1, -1, 1, 1], np.float32)
     varied = [_vary(points, job.augment, rng) for points in in_tooth_frame]
     points = np.stack([spread_out(cloud, job.model.points, rng.integers(len(cloud))) for cloud in varied])
     points[..., 3:] += job.augment.normal_noise * rng.standard_normal(points[..., 3:].shape, np.float32)

@@ -83,7 +83,7 @@ def test_a_full_disk_then_a_rerun(many_arches, undisturbed, tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
     if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=128k", "tmpfs", disk], capture_output=True
+        ["mount", "-t", "tmpfs", "-o", "size=256k", "tmpfs", disk], capture_output=True
     ).returncode:
         pytest.skip("cannot mount a small disk")
     try:

@@ -61,6 +61,7 @@ def test_annotate_stays_on_loopback_and_prints_only_its_summary(arches, tmp_path
     assert [line.split()[0] for line in lines[:2]] == ["Worked", "Done:"] and len(lines) == 5, output
 
 
+@pytest.mark.slow
 @needs_strace
 def test_two_training_workers_stay_on_loopback_and_leave_a_model(arches, dataset, tmp_path):
     model = tmp_path / "model"
