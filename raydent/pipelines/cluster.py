@@ -98,12 +98,14 @@ def _private(scratch: Path, cpus: int | None) -> Iterator[None]:
 def _joined(address: str) -> Iterator[None]:
     passed = {name: os.environ[name] for name in _PASSED_TO_WORKERS if name in os.environ}
     try:
-        ray.init(
-            address,
-            log_to_driver=False,
-            configure_logging=False,
-            runtime_env={"env_vars": passed} if passed else None,
-        )
+        # Under `ray job submit` the job may have set the same variables, which Ray otherwise calls a conflict.
+        with mock.patch.dict(os.environ, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):
+            ray.init(
+                address,
+                log_to_driver=False,
+                configure_logging=False,
+                runtime_env={"env_vars": passed} if passed else None,
+            )
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise RaydentError(f"Cannot join the Ray cluster at {address}: {error}") from None
     try:

@@ -16,6 +16,7 @@ import pytest
 import raydent
 from raydent.archive import storage
 from raydent.pipelines.cluster import PRIVATE
+from raydent.training.folder import STARTERS
 from tests import processes
 from tests.processes import tables
 from tests.s3_server import Relay, seaweed
@@ -84,7 +85,13 @@ def workers(node, title):
     return found
 
 
-def test_prepare_train_and_annotate_with_a_gpu_node_and_a_lost_worker(cluster):
+def assert_no_secret_in(*folders):
+    for folder in folders:
+        for key in storage.filesystem(ARCHIVE).find(f"scans/{folder}"):
+            assert os.environ["AWS_SECRET_ACCESS_KEY"].encode() not in storage.read_bytes(f"s3://{key}")
+
+
+def test_prepare_and_train_on_the_gpu_node_with_a_lost_worker(cluster):
     env, (_, gpu_node) = cluster["env"], cluster["nodes"]
     raydent.phantoms("s3://scans/labelled", arches=8, volumes=0, seed=7)
     processes.run(
@@ -109,14 +116,20 @@ def test_prepare_train_and_annotate_with_a_gpu_node_and_a_lost_worker(cluster):
     assert [record["epoch"] for record in storage.read_json("s3://scans/model/history.json")] == list(
         range(1, 41)
     )
+    assert_no_secret_in("dataset", "model")
 
+
+def test_annotate_as_a_ray_job_with_its_model_actors_on_the_gpu_node(cluster, arches):
+    env, (_, gpu_node) = cluster["env"], cluster["nodes"]
+    storage.copy_into(arches, "s3://scans/few")
+    storage.copy_into(STARTERS / "poses", "s3://scans/poses")
     annotate = [
         *processes.COMMAND,
         "annotate",
-        "s3://scans/labelled",
+        "s3://scans/few",
         "s3://scans/own",
         "--pose-model",
-        "s3://scans/model",
+        "s3://scans/poses",
     ]
     runtime = json.dumps({"env_vars": {"AWS_ENDPOINT_URL": os.environ["AWS_ENDPOINT_URL"]}})
     submit = [
@@ -137,12 +150,9 @@ def test_prepare_train_and_annotate_with_a_gpu_node_and_a_lost_worker(cluster):
     )
     assert job.returncode == 0 and "Done: 8" in job.stdout, shlex.quote(job.stdout + job.stderr)
     assert last_run("s3://scans/own")["nodes"] == {gpu_node["id"]: 8}
-    assert raydent.evaluate("s3://scans/own", "s3://scans/labelled")["teeth_trained_on"]["patients"] >= 2
-
-    secret = os.environ["AWS_SECRET_ACCESS_KEY"].encode()
-    for folder in ("dataset", "model", "own"):
-        for key in storage.filesystem(ARCHIVE).find(f"scans/{folder}"):
-            assert secret not in storage.read_bytes(f"s3://{key}")
+    assert raydent.evaluate("s3://scans/own", "s3://scans/few")["teeth"]["patients"] == 4
+    assert len(raydent.estimate_poses("s3://scans/few/mouth-7-0000/upper.ply", model="s3://scans/poses")) > 10
+    assert_no_secret_in("own")
 
 
 def test_a_path_that_only_the_driver_sees_is_refused(cluster, arches, tmp_path):
