@@ -58,7 +58,7 @@ def _through(steps: Sequence[Step], batches: Iterator[Any]) -> Iterator[Any]:
         data = data.map_batches(
             _Actor,
             fn_constructor_args=[step.build],
-            batch_size=None,
+            batch_size=1,  # a row is a whole batch of ours
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(
                 min_size=1, initial_size=max(1, min(now, most)), max_size=most
