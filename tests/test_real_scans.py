@@ -54,9 +54,15 @@ def test_other_programs_files(real_data, tmp_path):
     for rows in jaws.values():
         rotations, origins = meshes.poses(rows)
         _, y, z = rotations.as_matrix().transpose(2, 0, 1)
-        outward = origins - origins.mean(0)
+        by_number = np.argsort(
+            [
+                (row["fdi"] % 10) * (-1) ** (row["fdi"] // 10) if row["fdi"] else int(row["label"])
+                for row in rows
+            ]
+        )
+        outward = origins - origins[by_number[[0, -1]]].mean(0)  # from between the last molars
         outward /= np.linalg.norm(outward, axis=1, keepdims=True)
-        is_right = (z @ z.mean(0) > 0.5) & ((y * outward).sum(1) > 0.2)
+        is_right = (z @ z.mean(0) > 0.5) & ((y * outward).sum(1) > 0.4)
         flipped += [row for row, right in zip(rows, is_right, strict=True) if not right]
     # The starter gets two of the lone, closed upper molars wrong. It must at least say that it is unsure.
     assert len(flipped) <= 2
