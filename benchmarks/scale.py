@@ -24,11 +24,14 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 import raydent
+from raydent.implants.reading import read_volume, write_dicom
+from raydent.implants.volume import Volume
 from raydent.results import journal
 from raydent.results.folder import Results
 from raydent.teeth.phantoms import make_crown_mesh
 
 _DISTINCT = 2800
+_SLICES_A_SERIES = 450  # as a scanner writes, where a phantom has far fewer
 _FDIS = [10 * quadrant + position for quadrant in range(1, 5) for position in range(1, 8)]
 # The driver reports its own peak, which a parent's count would mix with that of Ray's processes.
 _DRIVER = """
@@ -100,7 +103,10 @@ def meshes(folder: Path, counts: list[int], *, tiny: bool) -> None:
 
 def slices(folder: Path, count: int) -> None:
     raydent.phantoms(folder / "one", arches=0, volumes=1)
-    [series] = {path.parent for path in (folder / "one").glob("*/**/*") if path.is_file()}
+    [coarse] = {path.parent for path in (folder / "one").glob("*/**/*") if path.is_file()}
+    volume, series = read_volume(coarse), folder / "series"
+    finer = -(-_SLICES_A_SERIES // len(volume.voxels))
+    write_dicom(Volume(volume.voxels.repeat(finer, 0), volume.index_to_patient / [1, 1, finer, 1]), series, seed=0)
     volumes = -(-count // len(list(series.iterdir())))
     for index in range(volumes):
         shutil.copytree(series, folder / f"archive/patient{index}", copy_function=os.link)
