@@ -106,7 +106,9 @@ def slices(folder: Path, count: int) -> None:
     [coarse] = {path.parent for path in (folder / "one").glob("*/**/*") if path.is_file()}
     volume, series = read_volume(coarse), folder / "series"
     finer = -(-_SLICES_A_SERIES // len(volume.voxels))
-    write_dicom(Volume(volume.voxels.repeat(finer, 0), volume.index_to_patient / [1, 1, finer, 1]), series, seed=0)
+    write_dicom(
+        Volume(volume.voxels.repeat(finer, 0), volume.index_to_patient / [1, 1, finer, 1]), series, seed=0
+    )
     volumes = -(-count // len(list(series.iterdir())))
     for index in range(volumes):
         shutil.copytree(series, folder / f"archive/patient{index}", copy_function=os.link)

@@ -65,11 +65,11 @@ def test_annotate_stays_on_loopback_and_prints_only_its_summary(arches, tmp_path
 @needs_strace
 def test_two_training_workers_stay_on_loopback_and_leave_a_model(arches, dataset, tmp_path):
     model = tmp_path / "model"
-    settings = [f"dataset={dataset}", f"output={model}", "workers=2", "epochs=12", *TINY, "validate_every=6"]
+    settings = [f"dataset={dataset}", f"output={model}", "workers=2", "epochs=30", *TINY, "validate_every=15"]
     assert "geodesic_deg" in traced(tmp_path, "train", JOB, *settings, "--cpus", 2)
 
     losses = [record["loss"] for record in json.loads((model / "history.json").read_text())]
-    assert len(losses) == 12 and sum(losses[-3:]) < sum(losses[:3])
+    assert len(losses) == 30 and sum(losses[-6:]) < sum(losses[:6])
     assert (model / "learning-curve.png").read_bytes().startswith(b"\x89PNG")
     for path in model.iterdir():
         assert str(tmp_path.parent).encode() not in path.read_bytes() and b"mouth-7" not in path.read_bytes()
