@@ -38,9 +38,8 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, base, within):
     torch.testing.assert_close(
         resumed.network.state_dict(), undisturbed.network.state_dict(), rtol=0, atol=within
     )
-    assert resumed.history == [
-        pytest.approx(record, rel=10 * within, abs=10 * within) for record in undisturbed.history
-    ]
+    losses = [[record["loss"] for record in trainer.history] for trainer in (resumed, undisturbed)]
+    assert losses[0] == pytest.approx(losses[1], rel=within)
 
 
 def test_divergence_is_an_error_and_writes_no_model(tmp_path):
