@@ -28,6 +28,5 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks.tpnet
-	$(BIN)/python -m benchmarks.mesh_reading
-	$(BIN)/python -m benchmarks.cbct_reading
+	for name in tpnet implant_networks annotation mesh_reading whole_volume training; do \
+	  OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$name || exit; done

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import trimesh
 
-from benchmarks.timing import median_seconds
+from benchmarks.timing import median_seconds, require, row
 from raydent.teeth.phantoms import make_arch, make_crown_mesh
 from raydent.teeth.reading import read_mesh_scan
 
-_POINTS = 512
+_POINTS = 384
 
 
 def usual(path: Path, sidecar: Path | None) -> np.ndarray:
@@ -45,14 +45,16 @@ def main() -> None:
             for suffix in ("stl", "ply", "obj"):
                 path = Path(folder, f"mesh.{suffix}")
                 trimesh.Trimesh(mesh.vertices, mesh.faces, process=False).export(path)
-                if np.abs(usual(path, sidecar) - ours(path, sidecar)).max() > 0.7:
-                    raise SystemExit(f"The two readings of {suffix} disagree")
-                theirs, mine = median_seconds(
-                    [partial(read, path, sidecar) for read in (usual, ours)], rounds=3
+                require(
+                    np.abs(usual(path, sidecar) - ours(path, sidecar)).max() < 0.7, f"the crowns of {suffix}"
                 )
-                print(
-                    f"{suffix} {len(mesh.faces):7,} faces   "
-                    f"trimesh {1000 * theirs:7.1f} ms   ours {1000 * mine:6.1f} ms   {theirs / mine:.1f}x"
+                calls = [partial(read, path, sidecar) for read in (usual, ours)]
+                theirs, mine = median_seconds(calls, rounds=3 if sidecar else 21)
+                row(
+                    f"{suffix.upper()} of {len(mesh.faces):,} faces to network input",
+                    1000 * theirs,
+                    1000 * mine,
+                    "ms",
                 )
 
 

@@ -3,6 +3,7 @@
 python -m benchmarks.scale meshes 30000 300000 [--tiny-model]
 python -m benchmarks.scale slices 100000
 python -m benchmarks.scale publish 4000000
+python -m benchmarks.scale commands 10000 100000
 
 Archives are hard links to a few generated scans; nothing is cached between scans. With --tiny-model the
 network costs next to nothing, so that all the time is the pipeline's and any growth in it shows.
@@ -43,11 +44,9 @@ sys.exit(status)
 """
 
 
-def annotate(title: str, count: int, *arguments: object) -> None:
+def timed(title: str, count: int, *arguments: object) -> None:
     start = time.perf_counter()
-    output = subprocess.check_output(
-        [sys.executable, "-c", _DRIVER, "annotate", *map(str, arguments)], text=True
-    )
+    output = subprocess.check_output([sys.executable, "-c", _DRIVER, *map(str, arguments)], text=True)
     seconds, peak_gb = time.perf_counter() - start, int(output.split()[-1]) * 1024 / 1e9
     print(
         f"{title:28}{seconds:8.1f} s {1000 * seconds / count:8.3f} ms each   driver {peak_gb:.2f} GB",
@@ -62,7 +61,7 @@ def expect_rows(results: Path, table: str, count: int) -> None:
 
 def tiny_model(url: str) -> str:
     from raydent.teeth.job import TPNetJob
-    from raydent.teeth.tpnet.network import TPNet
+    from raydent.teeth.networks import PoseNetworks
     from raydent.training import folder
 
     sizes = {
@@ -77,7 +76,7 @@ def tiny_model(url: str) -> str:
     calibration = {"degrees_per_doubt": [90], "smallest_mm": [0] * 3, "largest_mm": [99] * 3}
     folder.save(
         url,
-        TPNet(job.model),
+        PoseNetworks(job),
         folder.Description(job=job.portable(), calibration=calibration, metrics={}, patients=[]),
     )
     return url
@@ -96,8 +95,8 @@ def meshes(folder: Path, counts: list[int], *, tiny: bool) -> None:
             if index % 28 == 0:
                 (patient := archive / f"patient{index // 28}").mkdir(parents=True)
             os.link(folder / f"{index % _DISTINCT}.stl", patient / f"{_FDIS[index % 28]}.stl")
-        annotate(f"{count:,} meshes", count, archive, results, "--pose-model", model)
-        annotate("  again, with nothing to do", count, archive, results)
+        timed(f"{count:,} meshes", count, "annotate", archive, results, "--pose-model", model)
+        timed("  again, with nothing to do", count, "annotate", archive, results)
         expect_rows(results, "teeth", count)
 
 
@@ -112,8 +111,10 @@ def slices(folder: Path, count: int) -> None:
     volumes = -(-count // len(list(series.iterdir())))
     for index in range(volumes):
         shutil.copytree(series, folder / f"archive/patient{index}", copy_function=os.link)
-    annotate(f"{count:,} slices, {volumes:,} series", volumes, folder / "archive", folder / "results")
-    annotate("  again, with nothing to do", volumes, folder / "archive", folder / "results")
+    timed(
+        f"{count:,} slices, {volumes:,} series", volumes, "annotate", folder / "archive", folder / "results"
+    )
+    timed("  again, with nothing to do", volumes, "annotate", folder / "archive", folder / "results")
     expect_rows(folder / "results", "scans", volumes)
 
 
@@ -137,15 +138,47 @@ def publish(folder: Path, count: int) -> None:
             1,
             pa.table({name: changed.get(name, batch[name]) for name in batch.column_names}, journal.SCHEMA),
         )
-    annotate(f"publishing {count:,} teeth", count, folder / "archive", folder / "results")
+    timed(f"publishing {count:,} teeth", count, "annotate", folder / "archive", folder / "results")
     expect_rows(folder / "results", "teeth", batches * len(teeth.values) + len(real["teeth"]))
+
+
+def commands(folder: Path, count: int) -> None:
+    """One patient's lone crowns are annotated, and their answers copied to stand for the other patients'."""
+    archive, results, rng = (
+        folder / f"archive{count}",
+        Results(str(folder / f"results{count}")),
+        np.random.default_rng(0),
+    )
+    (first := archive / "patient0").mkdir(parents=True)
+    for fdi in _FDIS:
+        crown = make_crown_mesh(fdi, rng, rings=10)
+        trimesh.Trimesh(crown.vertices, crown.faces, process=False).export(first / f"{fdi}.stl")
+    (manifest := archive / "first.csv").write_text(
+        "scan\n" + "".join(f"patient0/{fdi}.stl\n" for fdi in _FDIS)
+    )
+    raydent.annotate(manifest, results.url)
+    real, copies = next(journal.Journal(results).read()).to_pylist(), []
+    for patient in (f"patient{index}" for index in range(1, -(-count // len(_FDIS)))):
+        for record in real:
+            scan = record["scan"].replace("patient0", patient)
+            copies.append(record | {"source": scan, "scan": scan, "case": patient})
+            (archive / patient).mkdir(exist_ok=True)
+            (archive / scan).symlink_to(archive / record["scan"])
+    journal.append(results, 1, copies)
+    print(f"{count:,} scans")
+    timed("  tables and report", count, "annotate", manifest, results.url)
+    for form in ("csv", "slicer"):
+        timed(f"  export {form}", count, "export", results.url, folder / f"{form}{count}", "--format", form)
+        timed(f"  evaluate {form}", count, "evaluate", results.url, folder / f"{form}{count}")
+    labels = shutil.copy(results.path("teeth.parquet"), folder / "labels.parquet")
+    timed("  prepare", count, "prepare", archive, labels, folder / f"dataset{count}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["meshes", "slices", "publish"])
+    parser.add_argument("what", choices=["meshes", "slices", "publish", "commands"])
     parser.add_argument("counts", type=int, nargs="+")
     parser.add_argument("--tiny-model", action="store_true")
     options = parser.parse_args()
@@ -153,7 +186,10 @@ def main() -> None:
         if options.what == "meshes":
             meshes(Path(folder), options.counts, tiny=options.tiny_model)
         else:
-            {"slices": slices, "publish": publish}[options.what](Path(folder), options.counts[0])
+            for count in options.counts:
+                {"slices": slices, "publish": publish, "commands": commands}[options.what](
+                    Path(folder), count
+                )
 
 
 if __name__ == "__main__":

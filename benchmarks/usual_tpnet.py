@@ -40,11 +40,32 @@ class UsualEdgeConv(nn.Module):
         return self.layer(edges).max(3).values
 
 
+class GeometricEdgeConv(nn.Module):
+    """PyTorch Geometric's layer. Its own neighbour search is a compiled add-on, so it is given the dense one's."""
+
+    def __init__(self, fast: EdgeConv) -> None:
+        from torch_geometric.nn import EdgeConv as TheirEdgeConv
+
+        super().__init__()
+        self.layer = TheirEdgeConv(nn.Identity())  # it would reset the weights of any layers given to it
+        self.layer.nn = nn.Sequential(copy.deepcopy(fast.linear), copy.deepcopy(fast.norm), nn.LeakyReLU(0.2))
+        weight = self.layer.nn[0].weight
+        weight.data = weight.data.roll(
+            weight.shape[1] // 2, 1
+        )  # it has the centre first, then the difference
+
+    def forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
+        clouds, points, k = neighbours.shape
+        centres = torch.arange(clouds * points, device=features.device).repeat_interleave(k)
+        edges = torch.stack([neighbours.flatten() + centres // points * points, centres])
+        return self.layer(features.mT.flatten(0, 1), edges).unflatten(0, (clouds, points)).mT
+
+
 class UsualBackbone(nn.Module):
-    def __init__(self, fast: Backbone) -> None:
+    def __init__(self, fast: Backbone, edge_conv: type[nn.Module]) -> None:
         super().__init__()
         self.k = fast.neighbours
-        self.blocks = nn.ModuleList(UsualEdgeConv(block) for block in fast.blocks)
+        self.blocks = nn.ModuleList(edge_conv(block) for block in fast.blocks)
         self.last = _layer(fast.last, nn.Conv1d, nn.BatchNorm1d)
         self.project = fast.project
 
@@ -71,8 +92,11 @@ class UsualTransform(nn.Module):
         return torch.cat([points[..., :3] @ matrix, points[..., 3:] @ matrix], 2)
 
 
-def usual_form(fast: TPNet) -> TPNet:
+def usual_form(fast: TPNet, edge_conv: type[nn.Module] = UsualEdgeConv) -> TPNet:
     """A copy of the network, with the same weights, that computes the usual way."""
     usual = copy.deepcopy(fast)
-    usual.transform, usual.backbone = UsualTransform(usual.transform), UsualBackbone(usual.backbone)
+    usual.transform, usual.backbone = (
+        UsualTransform(usual.transform),
+        UsualBackbone(usual.backbone, edge_conv),
+    )
     return usual.train(fast.training)

@@ -3,10 +3,8 @@ network: tpnet
 preset: compact
 dataset: [datasets/arches, datasets/arch-phantoms]
 output: models/poses
-epochs: 140
+epochs: 260
 validate_every: 20
-optimiser:
-  learning_rate: 0.008
 notes: >
   raydent's starter pose model. It learned from segmented arches of 3D-IOSSeg (published with Fast-TGCN,
   github.com/MIVRC/Fast-TGCN, whose authors segmented them), as decimated in

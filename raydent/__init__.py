@@ -1,6 +1,17 @@
 """Tooth poses and implant positions for whole archives of dental scans."""
 
-from raydent.api import annotate, estimate_poses, evaluate, locate_implants, phantoms, prepare, train
+from raydent.api import (
+    annotate,
+    draw,
+    estimate_poses,
+    evaluate,
+    export,
+    locate_implants,
+    phantoms,
+    prepare,
+    train,
+    tune,
+)
 from raydent.errors import RaydentError, Reason, ScanError, UsageError
 
 __all__ = [
@@ -9,10 +20,13 @@ __all__ = [
     "ScanError",
     "UsageError",
     "annotate",
+    "draw",
     "estimate_poses",
     "evaluate",
+    "export",
     "locate_implants",
     "phantoms",
     "prepare",
     "train",
+    "tune",
 ]

@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     import pyarrow as pa
+    from PIL.Image import Image
 
     from raydent.pipelines.annotate import Annotated
     from raydent.pipelines.dry_run import Forecast
+    from raydent.pipelines.export import Exported
     from raydent.pipelines.phantoms import Generated
     from raydent.pipelines.prepare import Prepared
     from raydent.pipelines.train import Trained
-    from raydent.review.evaluation import Evaluation
+    from raydent.pipelines.tune import Tuned
+    from raydent.review.figures import Evaluation
 
 Place = str | PurePath
 Device = Literal["auto", "cpu", "cuda"]
@@ -28,6 +31,7 @@ def annotate(
     *,
     pose_model: Place | None = None,
     implant_model: Place | None = None,
+    corrections: Place | None = None,
     ird: bool | None = None,
     numbering: str | None = None,
     unit: str | None = None,
@@ -51,6 +55,8 @@ def annotate(
         results: The folder for the tables and the report.
         pose_model: A TP-Net model folder, or `starter`, the default.
         implant_model: A folder with the models `mspenet` and `ird` in it, or `starter`, the default.
+        corrections: An edited export, as CSV or Slicer markups. What was changed or accepted in it is published
+            as reviewed, and is kept until its scan changes.
         ird: Keep only sites inside IRD's regions. On by default.
         numbering: fdi, universal, meshsegnet or meshsegnet-lower, for files that do not say.
         unit: The meshes' unit: mm (the default), cm, m, in or um.
@@ -69,7 +75,9 @@ def annotate(
 
     from raydent.archive.options import parse_options
     from raydent.pipelines.annotation_plan import make_plan
+    from raydent.review.labels import read_labels
 
+    corrected = None if corrections is None else read_labels(_url(corrections))
     given = {
         "pose_model": _text(pose_model),
         "implant_model": _text(implant_model),
@@ -93,7 +101,7 @@ def annotate(
 
     from raydent.pipelines.annotate import annotate
 
-    return annotate(plan, device=device, address=address, cpus=cpus)
+    return annotate(plan, corrected, device=device, address=address, cpus=cpus)
 
 
 def evaluate(
@@ -103,14 +111,54 @@ def evaluate(
 
     Args:
         results: A folder that `annotate` wrote.
-        labels: A CSV or Parquet table, or a folder with one named teeth or implants, or one of each.
+        labels: A CSV or Parquet table, a folder with tables named teeth and implants, or one of Slicer markups.
         pose_direction: Which way the labels' poses map.
         axes: The labels' axes in terms of ours, such as `-y,x,z` or `13:x,y,z 24:-x,-y,z`.
     """
     from raydent.review.evaluation import evaluate
     from raydent.review.labels import read_labels
 
-    return evaluate(_url(results), read_labels(os.fspath(labels), direction=pose_direction, axes=axes))
+    labelled = read_labels(os.fspath(labels), direction=pose_direction, axes=axes, or_proposals=True)
+    return evaluate(_url(results), labelled)
+
+
+def export(
+    results: Place,
+    out: Place,
+    *,
+    format: Literal["csv", "slicer", "coco"] = "csv",
+    queue: bool = False,
+    share: float | None = None,
+    scan: list[str] | None = None,
+) -> "Exported":
+    """Write results for other programs. CSV and Slicer exports can be corrected, and then read back as labels.
+
+    Args:
+        results: A folder that `annotate` wrote.
+        out: A new folder.
+        format: CSV tables; 3D Slicer markups, a plane a tooth and a line an implant; or COCO for CBCT slices.
+        queue: Only the review queue, worst first.
+        share: The share of all answers that the queue is filled to, after the flagged ones. By default 0.15.
+        scan: Only this scan, named as in the results. It may be repeated.
+    """
+    from raydent.pipelines.export import export
+    from raydent.review.queue import SHARE
+
+    return export(
+        _url(results),
+        _url(out),
+        format=format,
+        queue_share=SHARE if queue and share is None else share,
+        scans=[scan] if isinstance(scan, str) else scan or [],
+    )
+
+
+def draw(results: Place, scan: str) -> "Image":
+    """One scan with its answer drawn in, as a Pillow image, which a notebook shows. No Ray is started."""
+    from raydent.pipelines.revisit import draw
+    from raydent.results.folder import Results
+
+    return draw(Results(_url(results)), scan)
 
 
 def prepare(
@@ -134,8 +182,8 @@ def prepare(
 
     Args:
         archive: A folder of scans, or a CSV or Parquet manifest of them.
-        labels: A CSV or Parquet table, a folder with tables named teeth and implants, or the word `masks`
-            for implant cylinders drawn in a mask beside each volume.
+        labels: A CSV or Parquet table, a folder with tables named teeth and implants or with Slicer markups,
+            RESULTS for what is reviewed in it, or the word `masks` for a cylinder mask beside each volume.
         dataset: The folder to write.
         validation_share: The share of patients that training is checked and calibrated on.
         test_share: The share of patients that training never sees.
@@ -179,13 +227,28 @@ def train(
         cpus: The size of the private Ray. By default all of this machine's.
         settings: More overrides, as Python values.
     """
-    from raydent.pipelines.jobs import parse_overrides
     from raydent.pipelines.train import train
 
-    settings = {
-        key: os.fspath(value) if isinstance(value, PurePath) else value for key, value in settings.items()
-    }
-    return train(_url(job), parse_overrides(overrides) | settings, address=address, cpus=cpus)
+    return train(_url(job), _overrides(overrides, settings), address=address, cpus=cpus)
+
+
+def tune(
+    job: Place, *overrides: str, address: str | None = None, cpus: int | None = None, **settings: Any
+) -> "Tuned":
+    """Search a job's settings, and say whether the best beats the paper's by more than noise.
+
+    After an interruption, the same call goes on, and no finished trial is lost or repeated.
+
+    Args:
+        job: A YAML job file with a `search` section.
+        overrides: Settings to lay over the job's, such as dataset=D output=O epochs=N search.trials=10.
+        address: The Ray cluster to join. Without it, or RAY_ADDRESS, a private Ray is started here.
+        cpus: The size of the private Ray. By default all of this machine's.
+        settings: More overrides, as Python values.
+    """
+    from raydent.pipelines.tune import tune
+
+    return tune(_url(job), _overrides(overrides, settings), address=address, cpus=cpus)
 
 
 def phantoms(
@@ -255,3 +318,11 @@ def _url(place: Place) -> str:
 
 def _text(place: Place | None) -> str | None:
     return None if place is None else os.fspath(place)
+
+
+def _overrides(pairs: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Any]:
+    from raydent.pipelines.jobs import parse_overrides
+
+    return parse_overrides(pairs) | {
+        key: os.fspath(value) if isinstance(value, PurePath) else value for key, value in settings.items()
+    }

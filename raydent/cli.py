@@ -54,7 +54,7 @@ def _register(function: Callable[..., Any], *, with_json: bool = False) -> None:
 
 def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
     kind = _AS_TEXT.get(parameter.annotation, parameter.annotation)
-    if parameter.default is False:
+    if parameter.default is False or parameter.name == "scan":
         kind = Annotated[kind, Parameter(negative=(), show_default=False)]
     if parameter.name == "axes":
         kind = Annotated[kind, Parameter(allow_leading_hyphen=True)]
@@ -64,7 +64,7 @@ def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
     )
 
 
-for _function in (api.annotate, api.prepare, api.train, api.phantoms):
+for _function in (api.annotate, api.export, api.prepare, api.train, api.tune, api.phantoms):
     _register(_function)
 _register(api.evaluate, with_json=True)
 

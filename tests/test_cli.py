@@ -20,6 +20,9 @@ from raydent import Reason, cli
         (["evaluate", "absent", "absent.csv"], "absent.csv do not exist"),
         (["train", "jobs/tpnet-paper.yaml"], "needs a dataset"),
         (["train", "jobs/tpnet-paper.yaml", "epoch=3"], "did you mean epochs"),
+        (["train", "jobs/tune-backbone.yaml"], "raydent tune"),
+        (["tune", "jobs/tpnet-paper.yaml"], "search space is empty"),
+        (["export", "absent", "out", "--format", "xls"], "xls"),
         (["polish"], "polish"),
     ],
 )
@@ -35,7 +38,9 @@ def test_arguments_arrive_as_typed():
     assert (bound.args, bound.kwargs) == (("s3://b/a", "007", "d"), {"axes": "-y,x,z", "spacing": "0.3"})
 
 
-@pytest.mark.parametrize("command", ["annotate", "evaluate", "prepare", "train", "phantoms"])
+@pytest.mark.parametrize(
+    "command", ["annotate", "evaluate", "export", "prepare", "train", "tune", "phantoms"]
+)
 def test_each_command_is_a_function_with_the_same_options(command, capsys):
     assert cli.run([command, "--help"]) == 0
     shown = capsys.readouterr().out

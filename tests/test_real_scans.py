@@ -4,20 +4,23 @@ import numpy as np
 import pytest
 
 import raydent
-from benchmarks.pose_accuracy import moved_copy
+from benchmarks.pose_accuracy import write_forms
 from tests import meshes
 from tests.processes import scans, tables
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("real_data", "shared_ray")]
 
 
-def test_arches_turned_and_moved_at_random(real_data, tmp_path):
-    labels = moved_copy(real_data / "arches/test", real_data / "arches/test-poses.csv", tmp_path / "archive")
+@pytest.mark.parametrize(("form", "mean_deg"), [("whole", 3.4), ("singly", 5)])
+def test_teeth_turned_and_moved_at_random_and_the_confidence_in_them(real_data, tmp_path, form, mean_deg):
+    write_forms(real_data / "arches/test", real_data / "arches/test-poses.csv", tmp_path / "archive", (form,))
     raydent.annotate(tmp_path / "archive", tmp_path / "results")
-    figures = raydent.evaluate(tmp_path / "results", labels)["teeth"]
+    figures = raydent.evaluate(tmp_path / "results", tmp_path / f"archive/{form}.csv")["teeth"]
     assert (figures["teeth"], figures["teeth_with_no_result"]) == (413, 0)
-    assert figures["geodesic_mean_deg"] <= 6.8 and figures["origin_l2_mm"] <= 0.45
+    assert figures["geodesic_mean_deg"] <= mean_deg and figures["origin_l2_mm"] <= 0.3
     assert np.mean([bool(row["flags"]) for row in tables(tmp_path / "results")["teeth"]]) < 0.05
+    reviewed = next(row for row in figures["reviewing"] if row["share"] == 0.15)
+    assert reviewed["worst_found"] >= 0.5 and (not figures["flips"] or reviewed["flips_found"] >= 0.8)
 
 
 def test_other_programs_files(real_data, tmp_path):

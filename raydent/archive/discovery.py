@@ -48,6 +48,14 @@ def discover_one(url: str) -> Archive:
     return _checked(url, _from_file if storage.is_file(url) else partial(_from_folder, recursive=False))
 
 
+def find_again(root: str, names: set[str]) -> dict[str, Source]:
+    """The sources of these names that are still there. Only their own folders are listed."""
+    folders = _Folders(root, {posixpath.dirname(name) for name in names})
+    found = {name: source for name in names for source in folders.sources_at(name)}
+    series = _Folders(root, {"" if name == "." else name for name in names - found.keys()})
+    return found | {name: source for name in names - found.keys() for source in series.sources_at(name)}
+
+
 def _checked(url: str, find: Callable[[str], Archive]) -> Archive:
     if not storage.exists(url):
         raise UsageError(f"{url} does not exist")

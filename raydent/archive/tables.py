@@ -1,14 +1,18 @@
-"""Users' label tables and manifests, as CSV or Parquet, read as text and converted column by column."""
+"""Users' tables: CSV or Parquet, read as text and converted column by column, and CSV written for them."""
 
 import csv
 import io
 import math
+import re
 import unicodedata
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from raydent.archive import storage
@@ -16,18 +20,21 @@ from raydent.errors import UsageError
 
 _DELIMITERS = ",;\t"
 _HEADER_WITHIN_LINES = 20
+# A spreadsheet would run such a cell as a formula, unless an apostrophe stands before it.
+_FORMULA = r"'*[=+\-@\t\r]"
+_GUARD = re.compile(f"^'(?={_FORMULA})")
 
 
 @dataclass(frozen=True)
 class Table:
-    """Stripped text cells under lower-case column names; `lines` locates each row for messages."""
+    """Stripped text cells under lower-case column names; `places` locates each row for messages."""
 
     name: str
     columns: dict[str, list[str]]
-    lines: list[int]
+    places: list[str]
 
     def __len__(self) -> int:
-        return len(self.lines)
+        return len(self.places)
 
     def has(self, *names: str) -> bool:
         return all(name in self.columns for name in names)
@@ -39,14 +46,19 @@ class Table:
             )
 
     def error(self, row: int, cause: str) -> UsageError:
-        return UsageError(f"{self.name}, line {self.lines[row]}: {cause}")
+        return UsageError(f"{self.name}, {self.places[row]}: {cause}")
+
+    def where(self, keep: np.ndarray) -> "Table":
+        columns = {name: list(compress(cells, keep)) for name, cells in self.columns.items()}
+        return Table(self.name, columns, list(compress(self.places, keep)))
 
     def texts(self, name: str) -> list[str]:
         """A column's cells, all empty if there is no such column."""
         return self.columns.get(name, [""] * len(self))
 
     def paths(self, name: str) -> list[str]:
-        return [clean_path(cell) if cell else "" for cell in self.texts(name)]
+        clean = {cell: clean_path(cell) if cell else "" for cell in set(self.texts(name))}
+        return [clean[cell] for cell in self.texts(name)]
 
     def numbers(self, *names: str) -> np.ndarray:
         """(rows, len(names)) floats, NaN for an empty cell or an absent column."""
@@ -100,7 +112,7 @@ def read_table(url: str, *, keys: tuple[str, ...] = ("scan",)) -> Table:
         for index, name in enumerate(names)
         if name
     }
-    return Table(url, columns, [line for line, _ in rows])
+    return Table(url, columns, [f"line {line}" for line, _ in rows])
 
 
 _Rows = list[tuple[int, list[str]]]
@@ -120,5 +132,21 @@ def _csv(content: bytes, keys: tuple[str, ...]) -> tuple[list[str], _Rows]:
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             if set(keys) & {name.strip().lower() for name in header}:
                 reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
-                return header, [(start + 1 + reader.line_num, cells) for cells in reader]
+                return header, [
+                    (start + 1 + reader.line_num, list(map(_unguarded, cells))) for cells in reader
+                ]
     return [], []
+
+
+def _unguarded(cell: str) -> str:
+    return _GUARD.sub("", cell) if cell.startswith("'") else cell
+
+
+def write_csv(url: str, table: pa.Table) -> None:
+    """Text stays text in a spreadsheet, and `read_table` gives it back as it was."""
+    columns = [
+        pc.replace_substring_regex(column, f"^({_FORMULA})", r"'\1") if column.type == pa.string() else column
+        for column in table.columns
+    ]
+    with storage.replacing(url) as file:
+        pyarrow.csv.write_csv(pa.table(columns, table.column_names), file)

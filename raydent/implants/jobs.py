@@ -11,10 +11,11 @@ from raydent.implants.scoring import REGION_BOX_MM
 from raydent.implants.slices import FIELD_MM
 from raydent.implants.windows import View
 from raydent.training.job import Job, Section
+from raydent.training.optimisers import Method
 
 
 class Optimiser(Section):
-    method: Literal["adam", "sgd"]
+    method: Method
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat = 0
     schedule: Literal["steps", "cosine"]
@@ -31,6 +32,8 @@ class MSPENetJob(SliceJob):
     model: mspenet.Sizes = mspenet.Sizes()
     sigma_mm: PositiveFloat = 1.2
     """Of the heatmap's Gaussian."""
+    offset_weight: NonNegativeFloat = 1
+    """Of the offsets' loss, against the heatmap's."""
 
 
 class IRDJob(SliceJob):
@@ -71,10 +74,15 @@ def _compact(**augment: float) -> dict[str, Any]:
 
 
 def mspenet_compact() -> dict[str, Any]:
-    return _compact() | {
-        "epochs": 12,
-        "view": {"pixel_mm": 0.55, "size_px": 160, "crop_px": 96},
+    # It trains on whole arches: a long gap can only be shared out with both its ends in view.
+    return _compact(shift_mm=6, on_site_share=0, upside_down_share=0.03) | {
+        "epochs": 16,
+        "batch_size": 32,
+        "validate_every": 2,
+        "view": {"pixel_mm": 0.65, "size_px": 128, "crop_px": 128},
+        "optimiser": {"method": "soap", "learning_rate": 4e-3, "weight_decay": 0.05, "schedule": "cosine"},
         "model": {
+            "branches": "CCT",
             "width": 16,
             "attention_heads": 2,
             "expansion": 1,
@@ -82,6 +90,7 @@ def mspenet_compact() -> dict[str, Any]:
             "skips": True,
         },
         "sigma_mm": 1.6,
+        "offset_weight": 3,
     }
 
 

@@ -22,7 +22,7 @@ def read_implant_labels(table: Table) -> dict[str, list[Axis]]:
     for row, (scan, site) in enumerate(zip(table.paths("scan"), table.texts("site"), strict=True)):
         rows_of[scan][site].append(row)
 
-    faults = dict(_conflicts(rows_of, points, directions, table.lines)) | dict(
+    faults = dict(_conflicts(rows_of, points, directions, table.places)) | dict(
         _gaps(table, points, directions)
     )
     if faults:
@@ -51,7 +51,7 @@ def _gaps(table: Table, points: np.ndarray, directions: np.ndarray) -> Iterator[
 
 
 def _conflicts(
-    rows_of: dict[str, dict[str, list[int]]], points: np.ndarray, directions: np.ndarray, lines: list[int]
+    rows_of: dict[str, dict[str, list[int]]], points: np.ndarray, directions: np.ndarray, places: list[str]
 ) -> Iterator[_Fault]:
     """Rows that repeat or contradict another."""
     has_direction = np.isfinite(directions).any(axis=1)
@@ -62,11 +62,11 @@ def _conflicts(
             first_at: dict[bytes, int] = {}
             for row in rows:
                 if (first := first_at.setdefault(points[row].tobytes(), row)) != row:
-                    yield row, f"repeats line {lines[first]}"
+                    yield row, f"repeats {places[first]}"
                 elif row != rows[0] and (has_direction[row] or has_direction[rows[0]]):
                     yield (
                         row,
-                        f"site {site} is also on line {lines[rows[0]]}; with dx, dy, dz it takes one line",
+                        f"site {site} is also on {places[rows[0]]}; with dx, dy, dz it takes one line",
                     )
 
 

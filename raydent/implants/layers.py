@@ -1,7 +1,6 @@
 """What both networks are built from."""
 
 from torch import nn
-from torch.nn.utils import fuse_conv_bn_eval
 
 
 class ConvNorm(nn.Sequential):
@@ -22,13 +21,3 @@ class ConvNorm(nn.Sequential):
             nn.BatchNorm2d(outputs),
             *([activation(inplace=True)] if activation else []),
         )
-
-
-def fold_norms(network: nn.Module) -> nn.Module:
-    """Merge each batch norm into its convolution, in place. The network can no longer be trained."""
-    for module in network.eval().modules():
-        if isinstance(module, ConvNorm):
-            convolution, norm = module[0], module[1]
-            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                module[0], module[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
-    return network

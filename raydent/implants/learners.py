@@ -25,6 +25,7 @@ from raydent.implants.scoring import CLINICAL_TOLERANCE_MM, POINT_BOX_MM
 from raydent.implants.slices import PIXEL_MM
 from raydent.implants.windows import Window, as_batch, round_arch
 from raydent.training.job import Job
+from raydent.training.optimisers import cosine, optimiser_for
 from raydent.training.protocol import Batch, Outcome
 
 Presets = Mapping[str, Callable[[], dict[str, Any]]]
@@ -46,19 +47,10 @@ class _SliceLearner(ABC):
 
     def optimiser(self, network: nn.Module, *, steps: int) -> tuple[torch.optim.Optimizer, LambdaLR]:
         settings = self.job.optimiser
-        groups = [
-            {
-                "params": [one for one in network.parameters() if one.ndim > 1],
-                "weight_decay": settings.weight_decay,
-            },
-            {"params": [one for one in network.parameters() if one.ndim <= 1], "weight_decay": 0.0},
-        ]
-        optimiser: torch.optim.Optimizer
-        if settings.method == "adam":
-            optimiser = torch.optim.AdamW(groups, settings.learning_rate, foreach=True)
-        else:
-            optimiser = torch.optim.SGD(groups, settings.learning_rate, momentum=0.937, nesterov=True)
-        schedule = _stepped if settings.schedule == "steps" else _cosine
+        optimiser = optimiser_for(
+            network, settings.method, learning_rate=settings.learning_rate, weight_decay=settings.weight_decay
+        )
+        schedule = _stepped if settings.schedule == "steps" else cosine
         return optimiser, LambdaLR(optimiser, partial(schedule, steps=steps))
 
     def augment(self, rows: pa.Table, rng: np.random.Generator) -> Batch:
@@ -105,7 +97,7 @@ class MSPENetLearner(_SliceLearner):
         return MSPENet(self.job.model)
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        return heatmap.loss(network(batch["images"]), batch["targets"])
+        return heatmap.loss(network(batch["images"]), batch["targets"], self.job.offset_weight)
 
     def calibrate(self, outcomes: list[Outcome]) -> dict[str, Any]:
         """The score that gives the best F1."""
@@ -186,7 +178,3 @@ def _ranked(outcomes: list[Outcome], hits: str) -> tuple[np.ndarray, np.ndarray]
 
 def _stepped(step: int, *, steps: int) -> float:
     return 0.1 ** sum(140 * step >= part * steps for part in (60, 100))
-
-
-def _cosine(step: int, *, steps: int) -> float:
-    return min((step + 1) / (0.03 * steps + 1), 1) * (1 + math.cos(math.pi * step / steps)) / 2

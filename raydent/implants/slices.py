@@ -7,6 +7,7 @@ from PIL import Image
 
 from raydent.errors import Reason, ScanError
 from raydent.implants.bite import Bite, find_bite
+from raydent.implants.grid import Grid
 from raydent.implants.orientation import axial, spacing_mm, transform, upright
 from raydent.implants.survey import Survey, survey
 from raydent.implants.volume import Volume
@@ -35,10 +36,7 @@ class CrownSlices:
     jaws: tuple[str | None, ...]
     bite: Bite | None
     """None, as each slice's jaw is, where the scan is too thin to tell."""
-    stored_to_patient: np.ndarray
-    """4x4, from (column, row, slice) as stored; slices are counted along the axis nearest the patient's z."""
-    stored_shape: tuple[int, ...]
-    """The numbers of columns, rows and slices."""
+    grid: Grid
     flags: tuple[str, ...]
 
     @property
@@ -53,9 +51,6 @@ class CrownSlices:
 
     def to_patient(self, image: int, points_px: np.ndarray) -> np.ndarray:
         return points_px @ self.pixel_to_patient[image, :, :2].T + self.origins[image]
-
-    def to_stored(self, points: np.ndarray) -> np.ndarray:
-        return transform(np.linalg.inv(self.stored_to_patient), points)
 
     def to_pixels(self, image: int, point: np.ndarray) -> np.ndarray:
         """The (column, row) of a point in an image's plane."""
@@ -86,8 +81,7 @@ def crown_slices(volume: Volume) -> CrownSlices:
         arch_centre_px=(centre[:2] - pixel_to_index[:2, 2]) / step,
         jaws=tuple(jaws.values()),
         bite=bite,
-        stored_to_patient=stored.index_to_patient,
-        stored_shape=stored.voxels.shape[::-1],
+        grid=Grid(stored.index_to_patient, stored.voxels.shape[::-1]),
         flags=volume.flags,
     )
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raydent.archive.fingerprint import fingerprint
+
 
 @dataclass(frozen=True)
 class Volume:
@@ -17,6 +19,13 @@ class Volume:
     voxels: np.ndarray
     index_to_patient: np.ndarray
     flags: tuple[str, ...] = ()
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the geometry and of a sixteenth of every slice, but of no header that anonymising would change."""
+        return fingerprint(
+            self.voxels[:, ::4, ::4].tobytes(), (self.index_to_patient.round(4) + 0.0).tobytes()
+        )
 
 
 @dataclass(frozen=True)

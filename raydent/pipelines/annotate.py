@@ -4,6 +4,7 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 
 from raydent.archive import storage
@@ -11,11 +12,14 @@ from raydent.archive.lock import Lock
 from raydent.errors import RaydentError
 from raydent.pipelines import models
 from raydent.pipelines.annotation_plan import Plan
+from raydent.pipelines.revisit import pictures_for
 from raydent.pipelines.tally import Tally
 from raydent.pipelines.tasks import Task
 from raydent.results.folder import REPORT, Results
 from raydent.results.journal import Journal
 from raydent.results.publish import publish
+from raydent.review.corrections import Corrections
+from raydent.review.labels import Labels
 from raydent.review.overview import Overview, overview_of
 from raydent.review.report import write_report
 from raydent.review.text import named_counts
@@ -54,11 +58,14 @@ class Annotated:
         )
 
 
-def annotate(plan: Plan, *, device: str, address: str | None, cpus: int | None) -> Annotated:
+def annotate(
+    plan: Plan, corrected: Labels | None, *, device: str, address: str | None, cpus: int | None
+) -> Annotated:
     results, start = plan.results, time.monotonic()
     with Lock(results.path("lock"), after=Journal(results).last_run_number) as lock:
         if results.settings() != plan.remembered:
             raise RaydentError(f"Another run changed the settings of {results.url} just now; try again")
+        corrections = Corrections(results, corrected)
         run = f"{lock.number:06d}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
         results.remember(plan.settings, models.patients_learned_from(plan.settings))
         tasks = plan.missing(Journal(results).answers())
@@ -71,15 +78,25 @@ def annotate(plan: Plan, *, device: str, address: str | None, cpus: int | None) 
         gone = plan.gone(answers)
         for source in gone if plan.prune else ():
             del answers[source]
-        not_scans = publish(results, journal, answers, run_number=lock.number, check_lock=lock.check)
+        not_scans = publish(
+            results,
+            journal,
+            answers,
+            run_number=lock.number,
+            check_lock=lock.check,
+            correct=corrections.apply,
+        )
+        corrections.save(prune=plan.prune and not plan.archive.listing_errors)
         overview = overview_of(results, not_scans=not_scans + plan.archive.not_scans)
-        write_report(results, overview, run=run)
+        write_report(
+            results, overview, run=run, draw=partial(pictures_for, results, timeout_s=plan.timeout_s)
+        )
         summary = Annotated(
             results.url,
             tally.statuses.total(),
             tally.statuses["failed"],
             overview,
-            _notes(plan, gone, tally),
+            _notes(plan, gone, tally) | corrections.notes,
             time.monotonic() - start,
         )
         _record(results, run, plan, tally, summary, gone=len(gone))

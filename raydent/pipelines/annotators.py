@@ -9,6 +9,7 @@ import ray
 
 from raydent.archive import patients, storage
 from raydent.archive.listing import RESULTS_MARKER
+from raydent.archive.sources import printable
 from raydent.errors import UsageError
 from raydent.pipelines.batches import Step
 from raydent.pipelines.isolation import Reader
@@ -89,8 +90,22 @@ class _Answers:
             "reason": scan.error.reason.value if scan.error else None,
             "message": scan.error.message if scan.error else scan.advice,
             "run": self.assignment.run,
-            **(scan.content or {}),
+            **({} if scan.error else scan.content | _provenance(task, read)),
         }
+
+
+def _provenance(task: Task, read: Scan) -> dict[str, Any]:
+    source, grid = task.source, read.content.grid if read.kind == "cbct" else None
+    return {
+        "fingerprint": read.fingerprint,
+        "opening": {
+            "labels": None if grid or not source.labels else printable(source.labels.path),
+            "unit": None if source.options.unit == "mm" else source.options.unit,
+            "spacing_mm": source.options.spacing_mm,
+            "ras": read.is_ras,
+        },
+        "grid": grid and {"to_patient": grid.to_patient.ravel(), "shape": grid.shape},
+    }
 
 
 class _ReadsAndAnswers:

@@ -1,6 +1,7 @@
 """A training run's samples as a Ray Data stream."""
 
 import time
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,18 +22,19 @@ def epochs(run: "Run") -> ray.data.Dataset:
     """All the epochs that are left, as one stream, so that reading never stops to start again."""
     state, seed = run.saved_state(), run.job.seed
     first = len(state["history"]) if state else 0
-    shards, groups = ray.put(run.split.train), dataset.group_count(run.split.train, workers=run.job.workers)
-
-    def read(batch: dict[str, np.ndarray]) -> pa.Table:
-        epoch, group = divmod(int(batch["id"][0]), groups)
-        return dataset.shuffled_group(ray.get(shards), group, of=groups, seed=[seed, first + epoch])
-
+    groups = dataset.group_count(run.split.train, workers=run.job.workers)
     # One epoch spare, since an equal split between workers drops rows.
     tasks = (run.job.epochs - first + 1) * groups
     indices = ray.data.from_arrow([pa.table({"id": [index]}) for index in range(tasks)])
-    # No CPU is reserved: with the workers holding them all, reading would wait for ever.
-    pool = ray.data.TaskPoolStrategy(size=run.job.workers)
-    stream = indices.map_batches(read, batch_size=None, num_cpus=0, compute=pool)
+    # Actors, since Ray ends a task's idle process between groups, and starting another costs seconds.
+    pool = ray.data.ActorPoolStrategy(size=run.job.workers, max_tasks_in_flight_per_actor=1)
+    stream = indices.map_batches(
+        _Reader,
+        fn_constructor_args=[run.split.train, groups, seed, first],
+        batch_size=None,
+        num_cpus=0,  # with the workers holding every CPU, reading would wait for ever
+        compute=pool,
+    )
     policies = [backpressure_policy.ConcurrencyCapBackpressurePolicy, _RestingBackpressure]
     stream.context.set_config(backpressure_policy.ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY, policies)
     return stream
@@ -42,6 +44,20 @@ def data_config() -> ray.train.DataConfig:
     options = ray.train.DataConfig.default_ingest_options()
     options.resource_limits = options.resource_limits.copy(object_store_memory=_READ_AHEAD_BYTES)
     return ray.train.DataConfig(execution_options=options)
+
+
+@dataclass
+class _Reader:
+    shards: list[dataset.Shard]
+    groups: int
+    seed: int
+    first_epoch: int
+
+    def __call__(self, batch: dict[str, np.ndarray]) -> pa.Table:
+        epoch, group = divmod(int(batch["id"][0]), self.groups)
+        return dataset.shuffled_group(
+            self.shards, group, of=self.groups, seed=[self.seed, self.first_epoch + epoch]
+        )
 
 
 class _RestingBackpressure(backpressure_policy.ResourceBudgetBackpressurePolicy):

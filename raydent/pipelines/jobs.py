@@ -3,8 +3,8 @@
 import difflib
 import pkgutil
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -20,6 +20,7 @@ LEARNERS = {
     "ird": "raydent.implants.learners:IRDLearner",
 }
 _TEXT_KEYS = ("output", "start_from", "notes")
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 def learner_type(network: object) -> type[Learner]:
@@ -42,21 +43,42 @@ def parse_overrides(pairs: Sequence[str]) -> dict[str, Any]:
 
 
 def load_job(url: str, overrides: Mapping[str, Any]) -> Job:
+    settings = read_settings(url, overrides)
+    if "search" in settings:
+        raise UsageError(f"{url} has a search section; run it with `raydent tune`")
+    return checked(settings, url)
+
+
+def read_settings(url: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
     if not storage.is_file(url):
         raise UsageError(f"The job file {url} does not exist")
     settings = _yaml(storage.read_bytes(url), url)
     if not isinstance(settings, dict):
         raise UsageError(f"{url} must hold `key: value` lines")
-    settings = _laid_over(_laid_over({}, settings), overrides)
+    return laid_over(laid_over({}, settings), overrides)
+
+
+def checked(settings: Mapping[str, Any], source: str) -> Job:
+    """The job that `settings` make of their preset. `source` names them in an error."""
     learner = learner_type(settings.get("network"))
     preset = settings.get("preset", "compact")
     if not isinstance(preset, str) or preset not in learner.presets:
         raise UsageError(f"preset must be one of {', '.join(learner.presets)}; got {preset!r}")
+    return validated(learner.job_type, laid_over(learner.presets[preset](), settings), source)
+
+
+def validated(kind: type[_Model], settings: Mapping[str, Any], source: str, *, within: str = "") -> _Model:
     try:
-        return learner.job_type(**_laid_over(learner.presets[preset](), settings))
+        return kind(**settings)
     except ValidationError as error:
-        faults = [_explain(fault, learner.job_type) for fault in error.errors()]
-        raise UsageError(f"{url}: {'; '.join(faults)}") from None
+        raise UsageError(
+            f"{source}: {'; '.join(_explain(each, kind, within) for each in error.errors())}"
+        ) from None
+
+
+def unknown_key(key: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(key, known, n=1)
+    return f"unknown key {key}" + (f" (did you mean {close[0]}?)" if close else "")
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -68,7 +90,7 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _laid_over(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def laid_over(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Set each of `changes`, nested or dotted, in `base`, and keep what they leave out."""
     for dotted, value in flattened(changes).items():
         *sections, key = dotted.split(".")
@@ -101,10 +123,16 @@ def _yaml(content: bytes, name: str) -> Any:
         raise UsageError(f"{name} is not valid YAML: {cause}") from None
 
 
-def _explain(fault: Mapping[str, Any], job_type: type[BaseModel]) -> str:
-    key = ".".join(map(str, fault["loc"]))
-    if fault["type"] != "extra_forbidden":
-        return f"{key}: {fault['msg']} (got {fault['input']!r})" if key else str(fault["msg"])
-    known = flattened(job_type.model_construct().model_dump())
-    close = difflib.get_close_matches(key, [*known, *job_type.model_fields], n=1)
-    return f"unknown key {key}" + (f" (did you mean {close[0]}?)" if close else "")
+def _explain(fault: Mapping[str, Any], kind: type[BaseModel], within: str) -> str:
+    key = within + ".".join(map(str, fault["loc"]))
+    if fault["type"] == "extra_forbidden":
+        return unknown_key(key, [within + name for name in _keys(kind)])
+    cause = str(fault["msg"]).removeprefix("Value error, ")
+    return f"{key}: {cause} (got {fault['input']!r})" if fault["loc"] else cause
+
+
+def _keys(kind: type[BaseModel]) -> Iterator[str]:
+    for name, field in kind.model_fields.items():
+        yield name
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from (f"{name}.{key}" for key in _keys(field.annotation))

@@ -64,6 +64,8 @@ def prepare(
             f"The shares must be 0 or more and leave some for training; got {validation_share} and {test_share}"
         )
     pattern = patients.compile_pattern(case_pattern)
+    if not labels.scans and not labels.from_masks:
+        raise UsageError("\n".join(["No label could be used:", *named_counts(labels.left_out)]))
     _refuse_other_files(url)
     archive = discover(archive_url)
     tasks, labels_of = _labelled(plan(archive, options), labels)

@@ -27,6 +27,9 @@ class Scan:
     advice: str | None = None
     patient: str | None = None
     mask_axes: Any = None
+    fingerprint: str | None = None
+    """Of the content, so that corrections outlast a copy of the archive but not a change to the scan."""
+    is_ras: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Reading:
 class Needs:
     crown_points: int
     masks: bool = False
+    orders: dict[str, Any] | None = None
+    """By scan, a picture to make in place of the network's input. Other scans are not read."""
 
 
 def read(task: Task, staged: Staged, needs: Needs) -> Reading:
@@ -48,9 +53,7 @@ def read(task: Task, staged: Staged, needs: Needs) -> Reading:
 
     from raydent.implants import reading as files
 
-    cbct = partial(
-        _cbct, spacing_mm=task.source.options.spacing_mm, mask=staged.labels if needs.masks else None
-    )
+    cbct = partial(_cbct, spacing_mm=task.source.options.spacing_mm, mask=staged.labels, needs=needs)
     if task.source.format == "volume":
         return Reading([cbct(name, partial(files.read_volume_file, staged.files[0]))])
     if task.source.format == "pictures":
@@ -91,16 +94,20 @@ def as_scan_error(error: Exception) -> ScanError:
 
 
 def _mesh(task: Task, staged: Staged, needs: Needs) -> Scan:
-    from raydent.teeth.reading import read_mesh_scan
+    from raydent.teeth.reading import read_mesh_scan, read_surface
 
-    source = task.source
+    source, unit = task.source, task.source.options.unit or "mm"
+    if needs.orders:
+        surface = read_surface(staged.files[0], sidecar=staged.labels, unit=unit)
+        order = _unchanged(needs.orders[source.name], surface.fingerprint)
+        return Scan(source.name, content=order.of_mesh(surface.vertices, surface.faces, surface.labels))
     try:
         mesh = read_mesh_scan(
             staged.files[0],
             sidecar=staged.labels,
             numbering=source.options.numbering,
             numbering_of_names=task.numbering_of_names,
-            unit=source.options.unit or "mm",
+            unit=unit,
             points=needs.crown_points,
         )
     except ScanError as error:
@@ -108,7 +115,15 @@ def _mesh(task: Task, staged: Staged, needs: Needs) -> Scan:
         return Scan(
             source.name, kind, error=ScanError(error.reason, printable(f"{staged.files[0].name}: {error}"))
         )
-    return Scan(source.name, mesh.kind, mesh.crowns, advice=mesh.advice, patient=mesh.patient)
+    return Scan(
+        source.name,
+        mesh.kind,
+        mesh.crowns,
+        advice=mesh.advice,
+        patient=mesh.patient,
+        fingerprint=mesh.fingerprint,
+        is_ras=mesh.is_ras,
+    )
 
 
 def _cbct(
@@ -117,18 +132,25 @@ def _cbct(
     *,
     spacing_mm: tuple[float, ...] | None,
     mask: Path | None,
+    needs: Needs,
 ) -> Scan:
     def work() -> Scan:
         from raydent.implants.masks import axes_from_mask
         from raydent.implants.reading import read_volume_file
         from raydent.implants.slices import crown_slices
 
-        slices = crown_slices(read_volume(spacing_mm=spacing_mm))
-        return Scan(
-            name,
-            "cbct",
-            slices,
-            mask_axes=axes_from_mask(read_volume_file(mask, spacing_mm=spacing_mm)) if mask else None,
-        )
+        volume = read_volume(spacing_mm=spacing_mm)
+        if needs.orders:
+            return Scan(name, content=_unchanged(needs.orders[name], volume.fingerprint).of_volume(volume))
+        axes = axes_from_mask(read_volume_file(mask, spacing_mm=spacing_mm)) if mask and needs.masks else None
+        return Scan(name, "cbct", crown_slices(volume), mask_axes=axes, fingerprint=volume.fingerprint)
 
-    return guarded(Scan(name, "cbct"), work)
+    return Scan(name) if needs.orders and name not in needs.orders else guarded(Scan(name, "cbct"), work)
+
+
+def _unchanged(order: Any, fingerprint: str) -> Any:
+    if order.answer.fingerprint != fingerprint:
+        raise ScanError(
+            Reason.UNREADABLE, "it has changed since it was answered; run `raydent annotate` again"
+        )
+    return order

@@ -94,6 +94,9 @@ class Sharder:
             if scan.error.reason is Reason.UNAVAILABLE:
                 done.unavailable.append(f"{scan.name}: {scan.error}")
             return []
+        if labels.is_stale(name, scan.fingerprint):
+            done.left_out["scans that changed after their labels were exported"].append(scan.name)
+            return []
         if scan.kind != "cbct" and name in labels.teeth:
             return self._tooth_rows(scan, labels.teeth[name], done)
         if scan.kind == "cbct" and (axes := labels.implants.get(name, scan.mask_axes)) is not None:
@@ -117,7 +120,7 @@ class Sharder:
                 done.left_out["labels whose origin is far from the tooth"].append(f"{scan.name}, {label}")
             else:
                 rows.append(
-                    tooth_samples.training_row(crown, label.tooth_to_scan) | {"fdi": crown.fdi or label.fdi}
+                    tooth_samples.training_row(crown, label.tooth_to_scan) | {"fdi": label.fdi or crown.fdi}
                 )
         return rows
 

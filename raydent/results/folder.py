@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset
 from pydantic import BaseModel
 
 from raydent.archive import storage
@@ -68,13 +70,26 @@ class Results:
         """A folder that is not yet ours must not hold anything that we would replace."""
         if storage.is_file(self.url):
             raise UsageError(f"{self.url} is a file; results need a folder")
-        ours = {REPORT, "journal", "runs", *(f"{name}.parquet" for name in TABLES)}
+        ours = {
+            REPORT,
+            "journal",
+            "runs",
+            "pictures",
+            "corrections.json",
+            *(f"{name}.parquet" for name in TABLES),
+        }
         if taken := sorted(ours.intersection(storage.names_in(self.url))):
             raise UsageError(
                 f"{self.url} is not a results folder, and its {taken[0]} would be replaced; choose another"
             )
 
-    def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+    def table(
+        self, name: str, columns: list[str] | None = None, *, scans: list[str] | None = None
+    ) -> pa.Table:
+        """A published table, or the rows of some `scans`. Columns that the file lacks are null."""
         if not storage.is_file(url := self.path(f"{name}.parquet")):
             raise UsageError(f"{self.url} has no {name}.parquet; `raydent annotate` writes it")
-        return storage.read_parquet(url, columns)
+        wanted = None if scans is None else pc.field("scan").isin(pa.array(scans, pa.string()))
+        with storage.opened(url) as files, files.open(url) as file:
+            stored = pyarrow.dataset.ParquetFileFormat().make_fragment(file)
+            return stored.to_table(TABLES[name], columns, wanted, use_threads=False)

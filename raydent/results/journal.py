@@ -6,23 +6,35 @@ A source's current answer is its records in the last file that has any. File nam
 
 import uuid
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raydent.archive import storage
 from raydent.errors import RaydentError, Reason
 from raydent.results import schemas
 from raydent.results.folder import Results
 
+# How a scan was read, to open it again; and whether a mesh is tagged for Slicer as RAS.
+_OPENING = pa.struct(
+    [
+        ("labels", pa.string()),
+        ("unit", pa.string()),
+        ("spacing_mm", pa.list_(pa.float64())),
+        ("ras", pa.bool_()),
+    ]
+)
 SCHEMA = pa.schema(
     [
         ("source", pa.string()),
         ("key", pa.string()),
         *schemas.SCANS,  # a source with no scan in it has one record, whose `scan` is null
         ("not_scans", pa.int64()),
+        ("opening", _OPENING),
+        ("grid", pa.struct([("to_patient", pa.list_(pa.float64())), ("shape", pa.list_(pa.int32()))])),
         *((name, pa.list_(pa.struct(list(table)[1:]))) for name, table in schemas.DETAILS.items()),
     ]
 )
@@ -71,6 +83,13 @@ class Journal:
                 if len(coming) == _FILES_AHEAD:
                     yield coming.popleft().result()
             yield from (each.result() for each in coming)
+
+    def current(self, columns: list[str], scans: Collection[str]) -> list[dict[str, Any]]:
+        """The latest record of each of these scans that is done."""
+        wanted = pc.field("scan").isin(pa.array(list(scans), pa.string())) & (pc.field("status") == "done")
+        parts = list(self.read([*columns, "status"])) if scans else []
+        records = pa.concat_tables(parts).filter(wanted).select(columns).to_pylist() if parts else []
+        return list({record["scan"]: record for record in records}.values())
 
     def keep_only(self, names: Sequence[str]) -> None:
         """Remove every other file: the oldest first, so that a kill brings no old answer back to life."""

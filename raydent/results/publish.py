@@ -23,8 +23,12 @@ def publish(
     *,
     run_number: int,
     check_lock: Callable[[], None],
+    correct: Callable[[pa.Table], pa.Table] = lambda records: records,
 ) -> int:
-    """Replace the tables with `answers` and compact the journal to them. Returns their count of other files."""
+    """Replace the tables with `answers` and compact the journal to them. Returns their count of other files.
+
+    What `correct` makes of the records reaches the tables, but the journal keeps the models' own answers.
+    """
     check_lock()
     for name in storage.names_in(results.url):
         if name.startswith(".") and name.endswith(storage.PARTIAL):  # from a publisher that was killed
@@ -42,7 +46,7 @@ def publish(
             for part in _parts(journal, answers):
                 compacted.append(journals.append(results, run_number, part, compacted=True))
                 not_scans += pc.sum(part["not_scans"], min_count=0).as_py()
-                scans = part.filter(part["scan"].is_valid())
+                scans = correct(part.filter(part["scan"].is_valid()))
                 writers["scans"].write_table(scans.select(schemas.SCANS.names))
                 for name in schemas.DETAILS:
                     writers[name].write_table(_details(scans, name))

@@ -14,10 +14,17 @@ def _texts(names: str) -> list[tuple[str, pa.DataType]]:
 
 
 _FLAGS = ("flags", pa.list_(pa.string()))
+_REVIEWED = ("reviewed", pa.bool_())
 
-SCANS = pa.schema(_texts("scan case kind status reason message run"))
+SCANS = pa.schema(_texts("scan case kind status reason message run fingerprint"))
 TEETH = pa.schema(
-    [*_texts("scan label"), ("fdi", pa.int32()), *_floats("qw qx qy qz x y z expected_error_deg"), _FLAGS]
+    [
+        *_texts("scan label"),
+        ("fdi", pa.int32()),
+        *_floats("qw qx qy qz x y z expected_error_deg"),
+        _FLAGS,
+        _REVIEWED,
+    ]
 )
 IMPLANTS = pa.schema(
     [
@@ -25,8 +32,9 @@ IMPLANTS = pa.schema(
         ("site", pa.int32()),
         *_floats("x y z dx dy dz"),
         *_texts("jaw"),
-        *_floats("score"),
+        *_floats("score axis_uncertainty_deg"),
         _FLAGS,
+        _REVIEWED,
     ]
 )
 SLICES = pa.schema(

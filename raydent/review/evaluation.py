@@ -1,7 +1,6 @@
 """`raydent evaluate`: results against labels, with the patients that a model learned from kept apart."""
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,42 +12,26 @@ from raydent.archive.tables import clean_path
 from raydent.errors import UsageError
 from raydent.implants.evaluation import evaluate_implants
 from raydent.results.folder import Results
+from raydent.review.figures import TITLES, Evaluation
 from raydent.review.labels import Labels
-from raydent.review.text import columns, named_counts
+from raydent.review.text import named_counts
+from raydent.review.trust import trust_figures
+from raydent.teeth.frames import angle_deg
 from raydent.teeth.labels import match
 from raydent.teeth.metrics import pose_metrics
-
-_TITLES = {
-    "teeth": "Tooth poses",
-    "teeth_trained_on": "Tooth poses of patients that the model was trained on (no measure of its accuracy)",
-    "implants": "Implant sites",
-    "implants_trained_on": "Implant sites of patients that the model was trained on (no measure of its accuracy)",
-}
-
-
-class Evaluation(dict[str, Any]):
-    """The figures, as JSON has them; printed, they are tables. `docs/evaluation.md` explains each."""
-
-    def __str__(self) -> str:
-        lines = []
-        for name, title in _TITLES.items():
-            if figures := self.get(name):
-                lines += [
-                    title,
-                    *columns([item for item in figures.items() if not isinstance(item[1], list | dict)]),
-                    "",
-                ]
-                lines += _pose_tables(figures) if name.startswith("teeth") else []
-        left_out = named_counts(self["left_out"])
-        return "\n".join([*lines, *(["Not counted above:", *left_out] if left_out else [])]).rstrip()
 
 
 def evaluate(url: str, labels: Labels) -> Evaluation:
     if labels.from_masks:
         raise UsageError("Masks can be labels for `prepare` only; `evaluate` needs a table")
     results = Results(url)
-    scans = results.table("scans", ["scan", "case"]).to_pydict()
-    cases = {clean_path(scan): case or scan for scan, case in zip(*scans.values(), strict=True)}
+    scans = {
+        clean_path(row["scan"]): row
+        for row in results.table("scans", ["scan", "case", "fingerprint"]).to_pylist()
+    }
+    cases = {name: row["case"] or row["scan"] for name, row in scans.items()}
+    if not labels.scans:
+        raise UsageError("\n".join(["No label could be used:", *named_counts(labels.left_out)]))
     if labels.scans.isdisjoint(cases):
         examples = f"they name {min(labels.scans)!r}, and it holds {next(iter(cases), None)!r}"
         raise UsageError(f"No label belongs to a scan in {url}: {examples}")
@@ -66,15 +49,31 @@ def evaluate(url: str, labels: Labels) -> Evaluation:
         trained_on = {scan for scan in scans if scan in cases and cases[scan] in seen}
         return {kind: scans - trained_on, f"{kind}_trained_on": trained_on}
 
-    evaluation = Evaluation(dict.fromkeys(_TITLES), left_out=dict(labels.left_out))
+    evaluation = Evaluation(
+        dict.fromkeys(TITLES), labels_are_proposals=labels.are_proposals, left_out=dict(labels.left_out)
+    )
+    stale = {
+        name for name in labels.scans & scans.keys() if labels.is_stale(name, scans[name]["fingerprint"])
+    }
+    if stale:
+        evaluation["left_out"]["scans that changed after their labels were exported"] = sorted(stale)
     if labels.teeth:
-        _add_teeth(evaluation, results.table("teeth"), labels, cases, groups("teeth", set(labels.teeth)))
+        _add_teeth(
+            evaluation, results.table("teeth"), labels, cases, groups("teeth", labels.teeth.keys() - stale)
+        )
     if labels.implants:
         tables = {
             name: _with_clean_names(results.table(name))
             for name in ("scans", "implants", "slices", "crown_slices")
         }
-        for name, own in groups("implants", set(labels.implants)).items():
+        reviewed = (
+            set(tables["implants"].filter(pc.field("reviewed"))["scan"].to_pylist()) & labels.implants.keys()
+        )
+        if reviewed:
+            evaluation["left_out"]["CBCT scans whose result is a correction, and not the model's"] = sorted(
+                reviewed
+            )
+        for name, own in groups("implants", labels.implants.keys() - stale - reviewed).items():
             evaluation[name] = (
                 evaluate_implants(tables, {scan: labels.implants[scan] for scan in sorted(own)})
                 if own
@@ -110,7 +109,9 @@ def _add_teeth(
         values[:, 4:],
     )
 
+    expected_deg, is_reviewed = teeth["expected_error_deg"].to_numpy(), teeth["reviewed"].to_pylist()
     unanswered: list[str] = []
+    reviewed: list[str] = []
     for name, scans in groups.items():
         pairs, before = [], len(unanswered)
         for scan in sorted(scans):
@@ -120,6 +121,8 @@ def _add_teeth(
             ):
                 if index is None:
                     unanswered.append(f"{scan}, {label}")
+                elif is_reviewed[own[index]]:
+                    reviewed.append(f"{scan}, {label}")
                 else:
                     pairs.append(
                         (
@@ -127,37 +130,17 @@ def _add_teeth(
                             label.tooth_to_scan,
                             label.fdi or numbers[own[index]][0] or 0,
                             cases[scan],
+                            f"{scan}, {label}",
                         )
                     )
         if pairs:
-            rows, labelled, fdis, owners = map(np.array, zip(*pairs, strict=True))
+            rows, labelled, fdis, owners, names = map(np.array, zip(*pairs, strict=True))
             figures = pose_metrics(poses[rows], labelled, fdis=fdis, cases=owners)
+            if np.isfinite(expected_deg[rows]).all():
+                errors_deg = angle_deg(poses[rows, :3, :3], labelled[:, :3, :3])
+                figures |= trust_figures(errors_deg, expected_deg[rows], names.tolist())
             evaluation[name] = {"teeth_with_no_result": len(unanswered) - before, **figures}
     if unanswered:
         evaluation["left_out"]["labelled teeth with no result"] = unanswered
-
-
-def _pose_tables(figures: dict[str, Any]) -> list[str]:
-    teeth = [
-        (f"{row['deg']}°", *(f"{row[name]:.1%}" for name in ("geodesic", "euler_max", "euler_mean")))
-        for row in figures["teeth_within"]
-    ]
-    people = [(f"{row['deg']}°", f"{row['euler_mean']:.1%}") for row in figures["patients_within"]]
-    numbers = [
-        (
-            row["fdi"],
-            row["teeth"],
-            f"{row['geodesic_deg']:.2f}",
-            *map("{:.2f} ({:.2f})".format, row["euler_deg"], row["euler_deviation_deg"]),
-            row["origin_l2_mm"],
-        )
-        for row in figures["by_fdi"]
-    ]
-    return [
-        *columns([("Teeth within", "geodesic", "largest Euler", "mean Euler"), *teeth]),
-        "",
-        *columns([("Patients within", "mean Euler"), *people]),
-        "",
-        *columns([("FDI", "teeth", "geodesic °", "x ° (sd)", "y ° (sd)", "z ° (sd)", "origin mm"), *numbers]),
-        "",
-    ]
+    if reviewed:
+        evaluation["left_out"]["teeth whose result is a correction, and not the model's"] = reviewed

@@ -30,6 +30,8 @@ class Overview:
     flagged_teeth: int
     sites: int
     flagged_sites: int
+    reviewed: int
+    """Teeth and sites that a person corrected or accepted."""
     not_scans: int
 
     def __str__(self) -> str:
@@ -43,6 +45,8 @@ class Overview:
             )
         if "cbct" in self.done:
             lines.append(f"  {self.sites:,} implant site(s), {self.flagged_sites:,} flagged")
+        if self.reviewed:
+            lines.append(f"  {self.reviewed:,} teeth or sites are reviewed")
         for problem in self.problems:
             example = problem.examples[0]
             message = example["message"].removeprefix(example["scan"].rpartition("/")[2] + ": ")
@@ -62,7 +66,7 @@ def overview_of(results: Results, *, not_scans: int) -> Overview:
     for reason in pc.unique(scans["reason"].drop_null()).to_pylist():
         own = scans.filter(pc.field("reason") == reason)
         problems.append(Problem(own["status"][0].as_py(), reason, len(own), own[:_EXAMPLES].to_pylist()))
-    teeth, sites = results.table("teeth", ["flags"]), results.table("implants", ["flags"])
+    teeth, sites = (results.table(name, ["flags", "reviewed"]) for name in ("teeth", "implants"))
     return Overview(
         done=dict(sorted(Counter(done["kind"].to_pylist()).items())),
         problems=sorted(problems, key=lambda problem: (problem.status, -problem.count)),
@@ -71,6 +75,7 @@ def overview_of(results: Results, *, not_scans: int) -> Overview:
         flagged_teeth=_count(pc.greater(pc.list_value_length(teeth["flags"]), 0)),
         sites=len(sites),
         flagged_sites=_count(pc.greater(pc.list_value_length(sites["flags"]), 0)),
+        reviewed=_count(teeth["reviewed"]) + _count(sites["reviewed"]),
         not_scans=not_scans,
     )
 

@@ -12,6 +12,7 @@ from raydent.training.job import Section
 
 _UNCERTAIN_DEG = 15.0  # the error that the paper takes as the limit of clinical use
 _OFF_ARCH_DEG = 50.0
+_AS_NUMBERED = 0.1
 _SIZE_MARGIN = 1.25
 # Typical mesiodistal widths, from the central incisor back.
 _WIDTHS_MM = {
@@ -51,7 +52,10 @@ class Calibration(Section):
             raised = {
                 "milk_tooth": milk,
                 "unusual_shape": milk or unusual[index],
-                "odd_for_number": not milk and _is_odd_width(crown.fdi, extents[index, 0]),
+                "odd_for_number": not milk
+                and (
+                    _is_odd_width(crown.fdi, extents[index, 0]) or estimates.as_numbered[index] < _AS_NUMBERED
+                ),
                 "off_arch": estimates.off_arch_deg[index] > _OFF_ARCH_DEG,
                 "uncertain": expected_deg[index] > _UNCERTAIN_DEG,
             }

@@ -1,16 +1,14 @@
-"""Poses from a network: several looks at each crown, each from a better frame than the last.
+"""Poses from the networks: TP-Net's answer, a guess from the arch, and the refiner's corrections.
 
 Every starting frame comes from the crowns themselves, so the answer moves with the scan.
-In an arch a tooth's number only helps to refine its pose, so a wrong one cannot flip it.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy.spatial.transform import Rotation
+from scipy.special import expit, log_expit, log_softmax, softmax
 
 from raydent.teeth import numbering
 from raydent.teeth.frames import (
@@ -21,14 +19,18 @@ from raydent.teeth.frames import (
     neighbour_votes,
     own_frames,
     principal_frames,
-    without_base,
 )
 from raydent.teeth.job import TPNetJob
-from raydent.teeth.sampling import spread_out, turn
+from raydent.teeth.looks import Looker, Poses
+from raydent.teeth.networks import PoseNetworks
 
-_SPINS = Rotation.from_rotvec(np.outer([90, 180, 270, 0], [0, 0, 1]), degrees=True).as_matrix()
-_MIRROR = np.array([-1.0, 1.0, 1.0])
-_POINTS_A_PASS = 8192
+_SPINS = Rotation.from_rotvec(np.outer(range(0, 360, 60), [0, 0, 1]), degrees=True).as_matrix()
+# How strongly a guess speaks against its own opposite, in logits. A quarter turn costs a quarter of it.
+_PULL_OF_ARCH, _PULL_OF_TPNET = 80.0, 6.0
+_OVERCONFIDENCE = 5.0
+_SETTLED_LOGIT = 3.0
+_OVERRULED_LOGIT = -3.0
+_CANDIDATES = 3
 
 
 @dataclass(frozen=True)
@@ -41,115 +43,130 @@ class Estimates:
     """(crowns, n) signs of error, which calibration turns into degrees."""
     off_arch_deg: np.ndarray
     """The angle to the pose that the neighbours suggest; 0 with no neighbours."""
-
-
-class _Looks(NamedTuple):
-    """Arrays of shape (looks, crowns, ...)."""
-
-    rotations: np.ndarray
-    origins: np.ndarray
-    errors_deg: np.ndarray
+    as_numbered: np.ndarray
+    """The chance that a crown is the tooth that its number says; 1 where that is not judged."""
 
 
 class Estimator:
-    def __init__(self, network: torch.nn.Module, job: TPNetJob) -> None:
-        self.network = network
-        self.job = job
-        self.device = next(network.parameters()).device
+    def __init__(self, networks: PoseNetworks, job: TPNetJob) -> None:
+        self.networks, self.job = networks, job
 
     def __call__(
         self, points: np.ndarray, centres: np.ndarray | None, fdis: Sequence[int | None]
     ) -> Estimates:
         """`points` is (crowns, pool, 6). With their `centres` the crowns are one arch; without, unrelated."""
-        numbers = np.array([fdi or 0 for fdi in fdis]) * self.job.uses_numbers
-        if self.job.model.refines and (closed := is_closed(points)).any():
-            points = points.copy()
-            points[closed] = self._opened(points[closed], numbers[closed])
-        first = self._look(points, own_frames(points)[None], 0 * numbers, guessed=False, seed=0)
-        if not self.job.model.refines:
-            count = len(points)
-            return Estimates(first.rotations[0], first.origins[0], np.ones((count, 1)), np.zeros(count))
+        looker, count = Looker(self.networks, points, self.job.model.points), len(points)
+        rotations, origins = looker.first(own_frames(points))
+        if self.networks.refiner is None:
+            return Estimates(rotations, origins, np.ones((count, 1)), np.zeros(count), np.ones(count))
 
-        votes = (
-            np.zeros((len(points),) * 2)
-            if centres is None
-            else neighbour_votes(centres, first.rotations[0], _trust(first.errors_deg[0]))
-        )
-        guess = mean_rotation(first.rotations[0][:, None], votes + np.diag(_trust(first.errors_deg[0])))
-        dissent_deg, alone = np.zeros(len(points)), votes.sum(1) == 0
-        if centres is not None:
-            guess[~alone] = along_arch(guess, centres, votes > 0)[~alone]
-        if alone.any():
-            guess[alone], dissent_deg[alone] = self._from_four_sides(
-                points[alone], guess[alone], numbers[alone]
-            )
+        told = np.array([numbering.identity(fdi) for fdi in fdis])
+        search = _Search(looker, rotations, origins)
+        if (closed := np.flatnonzero(is_closed(points))).size:
+            search.among(closed, principal_frames(points[closed]), told[closed], pull=0)
+        votes = np.zeros((count, count)) if centres is None else neighbour_votes(centres, search.rotations)
+        alone = votes.sum(1) == 0
+        if centres is not None and (in_arch := np.flatnonzero(~alone)).size:
+            guess = mean_rotation(search.rotations[:, None], votes + np.eye(count))
+            search.near(in_arch, along_arch(guess, centres, votes > 0)[in_arch], told[in_arch])
+        if (lone := np.flatnonzero(alone)).size:
+            search.among(lone, search.rotations[None, lone], told[lone], pull=_PULL_OF_TPNET)
 
-        closer = self._look(points, guess[None], numbers, guessed=True, seed=5)
-        last = self._look(points, closer.rotations.repeat(2, axis=0), numbers, guessed=True, seed=6)
-        rotations = mean_rotation(last.rotations, np.ones((len(points), 2)))
-        spread_deg = angle_deg(np.concatenate([closer.rotations, last.rotations]), rotations).mean(0)
-        doubts = np.stack([np.ones(len(points)), last.errors_deg.mean(0), spread_deg, dissent_deg], 1)
+        as_numbered = np.where(told > 0, expit(search.as_told), 1)
+        told = np.where(search.as_told > _OVERRULED_LOGIT, told, 0)
+        last, shares = _last_looks(looker, search.rotations, search.origins, told, votes)
+        rotations = mean_rotation(last.rotations, shares.T)
+        own_deg = (shares * np.degrees(np.exp(last.log_errors.clip(max=0)))).sum(0)
+        doubts = [
+            own_deg,
+            own_deg**2,
+            own_deg * (told == 0),
+            (shares * angle_deg(last.rotations, rotations)).sum(0),
+            (shares * expit(-last.right_way)).sum(0),
+            search.dissent_deg,
+            1 - as_numbered,
+        ]
         off_arch_deg = np.where(alone, 0, angle_deg(mean_rotation(rotations[:, None], votes), rotations))
-        return Estimates(rotations, last.origins.mean(0), doubts, off_arch_deg)
+        origins = (shares[..., None] * last.origins).sum(0)
+        return Estimates(rotations, origins, np.stack(doubts, 1), off_arch_deg, as_numbered)
 
-    def _from_four_sides(
-        self, points: np.ndarray, frames: np.ndarray, fdis: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """With nothing to say where the cheek is, the looks vote. Also returns how much they dissent, in degrees."""
-        sides = self._look(points, frames @ _SPINS[:, None], fdis, guessed=False, seed=1)
-        guess = mean_rotation(sides.rotations, _trust(sides.errors_deg).T)
-        return guess, (angle_deg(sides.rotations, guess) + sides.errors_deg).mean(0) / 2
 
-    def _opened(self, points: np.ndarray, fdis: np.ndarray) -> np.ndarray:
-        """Closed crowns less their bases, which every program draws in its own way.
+class _Search:
+    """Each crown's best pose so far. Its methods take the indices of the crowns to work on."""
 
-        Each of six sides is cut off in turn. The base is the one that leaves the most convincing crown.
+    def __init__(self, looker: Looker, rotations: np.ndarray, origins: np.ndarray) -> None:
+        self.looker, self.rotations, self.origins = looker, rotations, origins
+        self.dissent_deg, self.as_told = np.zeros((2, len(origins)))
+
+    def near(self, crowns: np.ndarray, guesses: np.ndarray, told: np.ndarray) -> None:
+        """Trust an arch's guess, unless the crown does not settle from it."""
+        found = self._refine(crowns, guesses[None], told)
+        self._keep(crowns, found.pick(np.zeros(len(crowns), int)))
+        if (open_ := found.right_way[0] < _SETTLED_LOGIT).any():
+            self.among(crowns[open_], guesses[None, open_], told[open_], pull=_PULL_OF_ARCH)
+
+    def among(self, crowns: np.ndarray, frames: np.ndarray, told: np.ndarray, *, pull: float) -> None:
+        """Start from (tries, crowns, 3, 3) frames, each spun about its z, and keep the likeliest end.
+
+        The best few ends are judged twice more, on other points: the last time as the tooth that each seems to be.
         """
-        answers, doubts = [], []
-        for frames in principal_frames(points):
-            guess, dissent_deg = self._from_four_sides(without_base(points, frames), frames, fdis)
-            closer = self._look(without_base(points, guess), guess[None], fdis, guessed=True, seed=0)
-            answers.append(closer.rotations[0])
-            doubts.append(2 * dissent_deg + 5 * closer.errors_deg[0] + angle_deg(closer.rotations[0], guess))
-        return without_base(points, np.array(answers)[np.argmin(doubts, axis=0), np.arange(len(points))])
+        found = self._refine(crowns, (frames @ _SPINS[:, None, None]).reshape(-1, len(crowns), 3, 3), told)
+        found = found.pick(
+            np.argsort(-found.right_way - _pulled(found, frames[0], pull), 0)[: 3 + len(frames)]
+        )
+        again = self.looker.refine(crowns, found.rotations, found.origins, told, steps=1, clouds=1)
+        seem = np.where(told > 0, told, again.identities.argmax(2))
+        last = self.looker.refine(crowns, again.rotations, again.origins, seem, steps=2, clouds=2)
+        scores = (
+            found.right_way + again.right_way + last.right_way + last.as_told + _pulled(last, frames[0], pull)
+        )
+        self._keep(crowns, best := last.pick(scores.argmax(0)))
+        dissent_deg = (softmax(scores / _OVERCONFIDENCE, 0) * angle_deg(last.rotations, best.rotations)).sum(
+            0
+        )
+        self.dissent_deg[crowns] = np.maximum(self.dissent_deg[crowns], dissent_deg)
 
-    @torch.inference_mode()
-    def _look(
-        self, points: np.ndarray, frames: np.ndarray, fdis: np.ndarray, *, guessed: bool, seed: int
-    ) -> _Looks:
-        """Predict from (looks, crowns, 3, 3) frames. Each look has its own points. `fdis` is 0 where unknown."""
-        looks, crowns = frames.shape[:2]
-        clouds = np.stack(
-            [spread_out(pool, self.job.model.points, seed + look) for look in range(looks) for pool in points]
-        )
-        middles = clouds[..., :3].mean(1)
-        clouds[..., :3] -= middles[:, None]
-        kinds = np.array([numbering.kind(fdi) for fdi in fdis] * looks)
-        # A numbered tooth is shown from its one known side; any other from each in turn.
-        by_number = [numbering.x_is_distal(fdi) for fdi in fdis] * looks
-        mirrored = self.job.augment.mirror & np.where(
-            kinds > 0, by_number, np.arange(looks).repeat(crowns) % 2 == 1
-        )
-        signs = np.where(mirrored[:, None, None], _MIRROR, 1.0)
-        frames = frames.reshape(-1, 3, 3) * signs
+    def _refine(self, crowns: np.ndarray, starts: np.ndarray, told: np.ndarray) -> Poses:
+        # Each start turns the tooth's frame about the crown's centre.
+        origins = starts @ self.rotations[crowns].mT @ self.origins[crowns, :, None]
+        return self.looker.refine(crowns, starts, origins, told, steps=3 if len(starts) == 1 else 2)
 
-        inputs = turn(clouds, frames), np.full(len(frames), guessed, np.float32), kinds
-        at_once = max(1, _POINTS_A_PASS // self.job.model.points)
-        batches = zip(
-            *(torch.from_numpy(each).to(self.device).split(at_once) for each in inputs), strict=True
-        )
-        parts = [self.network(*batch) for batch in batches]
-        rotations, origins, log_errors = (
-            np.zeros(len(frames)) if outputs[0] is None else torch.cat(outputs).cpu().numpy()
-            for outputs in zip(*parts, strict=True)
-        )
-        return _Looks(
-            (frames @ rotations * signs).reshape(looks, crowns, 3, 3),
-            ((frames @ origins[..., None])[..., 0] + middles).reshape(looks, crowns, 3),
-            np.degrees(np.exp(log_errors.clip(-6, 1))).reshape(looks, crowns),
-        )
+    def _keep(self, crowns: np.ndarray, best: Poses) -> None:
+        self.rotations[crowns], self.origins[crowns] = best.rotations, best.origins
+        self.as_told[crowns] = best.as_told
 
 
-def _trust(errors_deg: np.ndarray) -> np.ndarray:
-    # The floor keeps one sure but wrong look from outvoting the rest.
-    return 1 / (errors_deg + 10)
+def _pulled(poses: Poses, guesses: np.ndarray, pull: float) -> np.ndarray:
+    return -pull * np.sin(np.radians(angle_deg(poses.rotations, guesses)) / 2) ** 4
+
+
+def _last_looks(
+    looker: Looker, rotations: np.ndarray, origins: np.ndarray, told: np.ndarray, votes: np.ndarray
+) -> tuple[Poses, np.ndarray]:
+    """A few poses for each crown, and their (looks, crowns) shares in its answer.
+
+    The refiner is far more exact when it is told the tooth, so one with no number is tried as each of the likeliest.
+    """
+    candidates, log_odds = np.tile(told, (_CANDIDATES, 1)), np.zeros((_CANDIDATES, len(told)))
+    rotations, origins = rotations[None].repeat(_CANDIDATES, 0), origins[None].repeat(_CANDIDATES, 0)
+    clouds = 1 + np.arange(_CANDIDATES)
+    if (unknown := np.flatnonzero(told == 0)).size:
+        seen = looker.refine(
+            unknown, rotations[:, unknown], origins[:, unknown], 0 * unknown, steps=1, clouds=clouds
+        )
+        chances = np.eye(numbering.IDENTITIES)[told]
+        chances[unknown] = softmax(seen.identities.mean(0), 1)
+        likely = np.log(chances + 1e-9)[unknown] + _neighbours_quadrant(chances, votes)[unknown]
+        candidates[:, unknown] = np.argsort(-likely, 1)[:, :_CANDIDATES].T
+        log_odds[:, unknown] = np.take_along_axis(likely, candidates[:, unknown].T, 1).T
+        closer = looker.refine(unknown, seen.rotations, seen.origins, candidates[:, unknown], steps=1)
+        rotations[:, unknown], origins[:, unknown] = closer.rotations, closer.origins
+    last = looker.refine(np.arange(len(told)), rotations, origins, candidates, steps=1, clouds=clouds)
+    return last, softmax(log_odds + (told == 0) * log_expit(last.as_told), 0)
+
+
+def _neighbours_quadrant(chances: np.ndarray, votes: np.ndarray) -> np.ndarray:
+    """(crowns, identities) log-odds from the quadrant that each crown's neighbours seem to be in."""
+    quadrants = chances[:, 1:].reshape(len(chances), 4, -1).sum(2)
+    log_odds = log_softmax(np.log(votes @ quadrants + 0.01), 1)
+    return np.hstack([log_odds.max(1, keepdims=True), log_odds.repeat(numbering.KINDS // 2, 1)])

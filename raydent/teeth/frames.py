@@ -2,8 +2,7 @@
 
 import numpy as np
 
-_CLOSED = 0.08
-_FACES_DOWN = -0.45
+_CLOSED = 0.14  # sampling leaves a closed crown up to 0.09, and real open ones start at 0.16
 _NEIGHBOUR_REACH_MM = 14.0
 _TANGENT_REACH_MM = 9.0
 
@@ -38,29 +37,19 @@ def principal_frames(points: np.ndarray) -> np.ndarray:
     return np.stack([np.roll(axes, shift, 2) * (1, way, way) for shift in range(3) for way in (1, -1)])
 
 
-def without_base(points: np.ndarray, frames: np.ndarray) -> np.ndarray:
-    """Each crown less the points that face down its frame's z. The rest are repeated to keep the shape."""
-    return np.stack(
-        [
-            np.resize(own[own[:, 3:] @ z > _FACES_DOWN], own.shape)
-            for own, z in zip(points, frames[..., 2], strict=True)
-        ]
-    )
-
-
 def angle_deg(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Between (..., 3, 3) rotations."""
     chord = np.linalg.norm(first - second, axis=(-2, -1)) / 8**0.5
     return np.degrees(2 * np.arcsin(chord.clip(0, 1)))
 
 
-def neighbour_votes(centres: np.ndarray, rotations: np.ndarray, trust: np.ndarray) -> np.ndarray:
+def neighbour_votes(centres: np.ndarray, rotations: np.ndarray) -> np.ndarray:
     """(crowns, voters): the say that each tooth has in another's guess. Teeth side by side have like frames."""
     offsets = centres[:, None] - centres
     distances = np.linalg.norm(offsets, axis=2)
     rises = np.abs(np.einsum("cvi,vi->cv", offsets, rotations[..., 2]))
     beside = (rises < 0.6 * distances) & (distances < 2 * _NEIGHBOUR_REACH_MM)  # not the opposing jaw
-    votes = beside * np.exp(-0.5 * (distances / _NEIGHBOUR_REACH_MM) ** 2) * trust
+    votes = beside * np.exp(-0.5 * (distances / _NEIGHBOUR_REACH_MM) ** 2)
     return votes * (beside.sum(1, keepdims=True) >= 2)
 
 

@@ -2,18 +2,18 @@
 
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from raydent.teeth.tpnet.loss import LossWeights
 from raydent.teeth.tpnet.network import Sizes
 from raydent.training.job import Job, Section
+from raydent.training.optimisers import Method
 
 
 class Optimiser(Section):
     """Lookahead over Adam. The defaults are the paper's."""
 
-    base: Literal["adam", "soap"] = "adam"
-    """SOAP is Adam in the eigenbasis of the gradients. It needs several times fewer steps."""
+    base: Method = "adam"
     learning_rate: PositiveFloat = 1e-5
     weight_decay: NonNegativeFloat = 0
     schedule: Literal["constant", "cosine"] = "constant"
@@ -24,12 +24,14 @@ class Optimiser(Section):
 class Augmentation(Section):
     """Beyond a random rotation, which is always applied. Shares are of the crowns in a batch."""
 
+    upright_share: float = Field(0, ge=0, le=1)
+    """Turn the crown about its long axis and tilt it a little, as inference meets an open one."""
     mirror: bool = False
-    """Treat a mirrored crown as its fellow from the other side, in inference too."""
-    numbered_share: float = Field(0, ge=0, le=1)
-    """Tell a network that refines the tooth's kind, now and then wrongly. Needs `mirror`."""
+    """Treat a mirrored crown as its fellow from the other side."""
     stretch: NonNegativeFloat = 0
     """The spread of each axis's scale."""
+    bumps_mm: NonNegativeFloat = 0
+    """The usual height of smooth swellings and hollows."""
     normal_noise: NonNegativeFloat = 0
     margin_share: float = Field(0, ge=0, le=1)
     """Cut the margin short or draw it out, as other segmenters do."""
@@ -39,14 +41,11 @@ class Augmentation(Section):
 
 class TPNetJob(Job):
     model: Sizes = Sizes()
+    refiner_width: NonNegativeInt = 0
+    """Of the network that corrects TP-Net's answer. 0 leaves it out, as the paper does."""
     loss: LossWeights = LossWeights()
     optimiser: Optimiser = Optimiser()
     augment: Augmentation = Augmentation()
-
-    @property
-    def uses_numbers(self) -> bool:
-        """A numbered tooth is mirrored until its x points mesially, so that both sides are learned as one."""
-        return self.model.refines and self.augment.mirror and self.augment.numbered_share > 0
 
 
 def paper() -> dict[str, Any]:
@@ -59,25 +58,26 @@ def compact() -> dict[str, Any]:
         "batch_size": 64,
         "validate_every": 10,
         "model": {
-            "points": 128,
-            "neighbours": 10,
-            "transform_widths": [16, 32],
-            "widths": [32, 32, 64, 96],
-            "code_width": 256,
-            "head_widths": [256, 128],
+            "points": 96,
+            "neighbours": 8,
+            "transform_widths": [16],
+            "widths": [16, 16, 32, 32],
+            "code_width": 96,
+            "head_widths": [128],
             "dropout": 0,
-            "refines": True,
         },
-        "loss": {"rotation": 1, "translation": 1, "geodesic": 10},
-        "optimiser": {"base": "soap", "learning_rate": 0.015, "weight_decay": 0.02, "schedule": "cosine"},
+        "refiner_width": 96,
+        "loss": {"rotation": 1, "translation": 2, "geodesic": 10},
+        "optimiser": {"base": "soap", "learning_rate": 0.015, "weight_decay": 0.03, "schedule": "cosine"},
         "augment": {
+            "upright_share": 0.95,
             "mirror": True,
-            "numbered_share": 0.65,
-            "stretch": 0.06,
+            "stretch": 0.04,
+            "bumps_mm": 0.12,
             "normal_noise": 0.05,
             "margin_share": 0.25,
-            "closed_share": 0.2,
-            "bracket_share": 0.08,
+            "closed_share": 0.15,
+            "bracket_share": 0.1,
         },
     }
 

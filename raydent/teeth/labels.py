@@ -71,28 +71,31 @@ def read_pose_labels(
         if not scan:
             raise table.error(row, "scan is empty")
         if rigid[row]:
-            rows_of_tooth[scan, fdis[row], None if fdis[row] else numbers[row]].append(row)
+            rows_of_tooth[scan, numbers[row], None if numbers[row] else fdis[row]].append(row)
         else:
             cause = "rows with empty cells, a quaternion far from unit length or a matrix that is not rigid"
-            labels.left_out[cause].append(f"{scan}, line {table.lines[row]}")
-    for (scan, fdi, _), (first, *others) in rows_of_tooth.items():
-        tooth = ToothLabel(fdi, numbers[first], poses[first])
+            labels.left_out[cause].append(f"{scan}, {table.places[row]}")
+    for (scan, *_), (first, *others) in rows_of_tooth.items():
+        tooth = ToothLabel(fdis[first], numbers[first], poses[first])
         if others and not np.allclose(poses[others], poses[first], atol=1e-3):
             labels.left_out["teeth with duplicate rows that disagree"].append(f"{scan}, {tooth}")
             continue
         labels.by_scan[scan].append(tooth)
         for row in others:
-            labels.left_out["duplicate rows"].append(f"{scan}, {tooth}, line {table.lines[row]}")
+            labels.left_out["duplicate rows"].append(f"{scan}, {tooth}, {table.places[row]}")
     return labels
 
 
 def match(labels: list[ToothLabel], teeth: list[tuple[int | None, int | None]]) -> list[int | None]:
-    """For each label, the index of its tooth among a scan's (fdi, label) pairs, or None."""
+    """For each label, the index of its tooth among a scan's (fdi, label) pairs, or None.
+
+    The number in the file comes first, since a reviewer may have corrected the FDI number.
+    """
     by_fdi = {fdi: index for index, (fdi, _) in enumerate(teeth) if fdi is not None}
     by_label = {label: index for index, (_, label) in enumerate(teeth) if label is not None}
     if len(labels) == len(teeth) == 1 and None in (labels[0].fdi, teeth[0][0]):
         return [0]
-    return [by_fdi.get(label.fdi or 0, by_label.get(label.label or 0)) for label in labels]
+    return [by_label.get(label.label or 0, by_fdi.get(label.fdi or 0)) for label in labels]
 
 
 def parse_axes(text: str) -> dict[int, np.ndarray]:

@@ -1,6 +1,6 @@
 """TP-Net as the training loop sees it."""
 
-import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,11 @@ from raydent.teeth.confidence import Calibration, extents_mm
 from raydent.teeth.estimator import Estimator
 from raydent.teeth.frames import angle_deg
 from raydent.teeth.job import PRESETS, TPNetJob
-from raydent.teeth.tpnet.loss import pose_loss
-from raydent.teeth.tpnet.network import TPNet
+from raydent.teeth.networks import PoseNetworks
+from raydent.teeth.tpnet.loss import pose_loss, refiner_loss
+from raydent.training.optimisers import cosine, optimiser_for
 from raydent.training.protocol import Batch, Outcome
 
-_WARM_UP_SHARE = 0.03
 _LEVER_MM = 10.0
 
 
@@ -34,42 +34,28 @@ class TPNetLearner:
         self.pool = samples.pool_size(job.model.points)
 
     def build(self) -> nn.Module:
-        return TPNet(self.job.model)
+        return PoseNetworks(self.job)
 
     def optimiser(self, network: nn.Module, *, steps: int) -> tuple[torch.optim.Optimizer, LambdaLR]:
-        from pytorch_optimizer import SOAP, Lookahead
+        from pytorch_optimizer import Lookahead
 
         settings = self.job.optimiser
-        groups = [
-            {
-                "params": [p for p in network.parameters() if p.ndim > 1],
-                "weight_decay": settings.weight_decay,
-            },
-            {"params": [p for p in network.parameters() if p.ndim == 1], "weight_decay": 0.0},
-        ]
-        if settings.base == "soap":
-            base = SOAP(
-                groups, lr=settings.learning_rate, precondition_frequency=25, max_precondition_dim=300
-            )
-        else:
-            base = torch.optim.AdamW(groups, lr=settings.learning_rate, fused=True)
+        base = optimiser_for(
+            network, settings.base, learning_rate=settings.learning_rate, weight_decay=settings.weight_decay
+        )
         lookahead = Lookahead(base, k=settings.lookahead_steps, alpha=settings.lookahead_alpha)
-
-        def share(step: int) -> float:
-            if settings.schedule == "constant":
-                return 1.0
-            return min(1, (step + 1) / (_WARM_UP_SHARE * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
-
-        return lookahead, LambdaLR(lookahead, share)
+        schedule = partial(cosine, steps=steps) if settings.schedule == "cosine" else lambda _: 1.0
+        return lookahead, LambdaLR(lookahead, schedule)
 
     def augment(self, rows: pa.Table, rng: np.random.Generator) -> Batch:
         return training_batch(samples.decode(rows, points=self.pool), self.job, rng)
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        prediction = network(batch["points"], batch["guessed"], batch["kinds"])
-        return pose_loss(prediction, batch["rotation"], batch["origin"], self.job.loss)
+        prediction, steps = network(batch)
+        losses = pose_loss(prediction, batch["rotation"], batch["origin"], self.job.loss)
+        return sum((refiner_loss(*step, batch, self.job.loss) for step in steps), losses).mean()
 
-    def validate(self, network: nn.Module, rows: pa.Table) -> list[Outcome]:
+    def validate(self, network: Any, rows: pa.Table) -> list[Outcome]:
         """As `annotate` would answer: each crown in its arch and, where that differs, alone with no number."""
         estimator = Estimator(network, self.job)
         outcomes = []
@@ -77,7 +63,7 @@ class TPNetLearner:
             in_arch = estimator(crowns.points, crowns.centres, crowns.fdis)
             alone = (
                 estimator(crowns.points, None, [None] * len(crowns.fdis))
-                if self.job.model.refines
+                if self.job.refiner_width
                 else in_arch
             )
             columns = {

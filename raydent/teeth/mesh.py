@@ -21,6 +21,9 @@ class Mesh:
     faces: np.ndarray
     vertex_arrays: dict[str, np.ndarray] = field(default_factory=dict)
     face_arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    fingerprint: str = ""
+    is_ras: bool = False
+    """The file bears Slicer's tag for RAS coordinates."""
 
 
 def check_claim(count: int, what: str, *, file_bytes: int) -> None:

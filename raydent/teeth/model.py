@@ -9,7 +9,7 @@ from raydent.teeth.confidence import Calibration
 from raydent.teeth.crowns import Crown
 from raydent.teeth.estimator import Estimator
 from raydent.teeth.job import TPNetJob
-from raydent.teeth.tpnet.network import TPNet
+from raydent.teeth.networks import PoseNetworks
 from raydent.training import folder
 
 
@@ -17,7 +17,7 @@ class PoseModel:
     def __init__(self, url: str, *, device: str = "cpu") -> None:
         description = folder.describe(url, network="tpnet")
         job = TPNetJob(**description.job)
-        network = TPNet(job.model)
+        network = PoseNetworks(job)
         folder.load_weights(url, network)
         self.estimator = Estimator(network.to(device).eval().requires_grad_(False), job)
         self.calibration = Calibration(**description.calibration)
@@ -39,6 +39,7 @@ class PoseModel:
                 **dict(zip(("qw", "qx", "qy", "qz", "x", "y", "z"), pose, strict=True)),
                 "expected_error_deg": expected_deg,
                 "flags": flags,
+                "reviewed": False,
             }
             for crown, pose, (expected_deg, flags) in zip(crowns, poses, judged, strict=True)
         ]

@@ -3,6 +3,10 @@
 import re
 from collections.abc import Collection
 
+KINDS = 16
+"""Of permanent tooth, with left and right as one."""
+IDENTITIES = 1 + 2 * KINDS
+
 _UPPER = [*range(18, 10, -1), *range(21, 29)]
 _LOWER = [*range(38, 30, -1), *range(41, 49)]
 _MILK = [10 * quadrant + position for quadrant in range(5, 9) for position in range(1, 6)]
@@ -45,13 +49,11 @@ def is_upper(fdi: int) -> bool:
     return quadrant(fdi) <= 2
 
 
-def kind(fdi: int | None) -> int:
-    """1 to 8 for the upper teeth and 9 to 16 for the lower, on either side; 0 for any other or none."""
-    return 0 if not fdi or is_milk(fdi) else fdi % 10 + 8 * (not is_upper(fdi))
-
-
-def x_is_distal(fdi: int | None) -> bool:
-    return bool(fdi and quadrant(fdi) % 2 == 0)
+def identity(fdi: int | None) -> int:
+    """1 to 16 for the upper, then the lower teeth whose x points mesially; 17 to 32 for their fellows; else 0."""
+    if not fdi or is_milk(fdi):
+        return 0
+    return fdi % 10 + 8 * (not is_upper(fdi)) + KINDS * (quadrant(fdi) % 2 == 0)
 
 
 def decide(labels: Collection[int], *, stated: str | None = None, implied: str | None = None) -> str | None:

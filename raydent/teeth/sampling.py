@@ -4,69 +4,76 @@ Nothing here is random, and every order is by distance from the crown's centre. 
 on the surface alone, not on how it lies in space or how the file orders its faces and vertices.
 """
 
-import numba
 import numpy as np
+
+from raydent.compiled import kernel
 
 # Steps of low-discrepancy sequences, so that every prefix of the sample covers the surface evenly.
 _ALONG_AREA, _ACROSS_FACE, _ALONG_EDGE = 0.6180339887498949, 0.7548776662466927, 0.5698402909980532
 
 
-@numba.njit(cache=True, nogil=True)
-def measure(triangles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The areas, centroids and unit normals of (faces, 3, 3) triangles."""
-    areas, centroids, normals = (
-        np.empty(len(triangles)),
-        np.empty((len(triangles), 3)),
-        np.empty((len(triangles), 3)),
-    )
-    for face in range(len(triangles)):
-        a, b, c = triangles[face, 0], triangles[face, 1], triangles[face, 2]
-        for axis in range(3):
-            i, j = (axis + 1) % 3, (axis + 2) % 3
-            normals[face, axis] = (b[i] - a[i]) * (c[j] - a[j]) - (b[j] - a[j]) * (c[i] - a[i])
-            centroids[face, axis] = (a[axis] + b[axis] + c[axis]) / 3
-        length = np.sqrt(_squared(normals[face]))
-        areas[face] = length / 2
-        for axis in range(3):
-            normals[face, axis] /= max(length, 1e-300)
-    return areas, centroids, normals
-
-
-def sample_surface(triangles: np.ndarray, count: int) -> np.ndarray:
-    """(count, 6) float32 positions and normals, uniform by area, from triangles centred on the origin."""
-    areas, centroids, normals = measure(triangles)
-    order = np.argsort(np.einsum("ij,ij->i", centroids, centroids))
+@kernel()
+def sample_surface(
+    vertices: np.ndarray,
+    faces: np.ndarray,
+    areas: np.ndarray,
+    centroids: np.ndarray,
+    normals: np.ndarray,
+    centre: np.ndarray,
+    count: int,
+) -> np.ndarray:
+    """(count, 6) float32 positions from `centre` and normals, uniform by area."""
+    order = _outwards(centroids, areas, centre)
     covered = np.cumsum(areas[order])
-    along = (0.5 + _ALONG_AREA * np.arange(count)) % 1
-    return _place(triangles, normals, order[np.searchsorted(covered, along * covered[-1])])
-
-
-@numba.njit(cache=True, nogil=True)
-def _place(triangles: np.ndarray, normals: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    points = np.empty((len(faces), 6), np.float32)
-    for index, face in enumerate(faces):
-        corners = triangles[face]
-        first = 0
-        for corner in (1, 2):
-            if _squared(corners[corner]) < _squared(corners[first]):
-                first = corner
-        second, third = (first + 1) % 3, (first + 2) % 3
-        if _squared(corners[third]) < _squared(corners[second]):
+    points = np.empty((count, 6), np.float32)
+    for index in range(count):
+        face = order[np.searchsorted(covered, (0.5 + _ALONG_AREA * index) % 1 * covered[-1])]
+        first, second, third = faces[face]
+        if _squared(vertices, second, centre) < _squared(vertices, first, centre):
+            first, second = second, first
+        if _squared(vertices, third, centre) < _squared(vertices, second, centre):
             second, third = third, second
+        if _squared(vertices, second, centre) < _squared(vertices, first, centre):
+            first, second = second, first
         across, along = np.sqrt((0.5 + _ACROSS_FACE * index) % 1), (0.5 + _ALONG_EDGE * index) % 1
         for axis in range(3):
-            on_edge = corners[second, axis] * (1 - along) + corners[third, axis] * along
-            points[index, axis] = corners[first, axis] * (1 - across) + on_edge * across
+            on_edge = vertices[second, axis] * (1 - along) + vertices[third, axis] * along
+            points[index, axis] = vertices[first, axis] * (1 - across) + on_edge * across - centre[axis]
             points[index, 3 + axis] = normals[face, axis]
     return points
 
 
-@numba.njit(cache=True)
-def _squared(vector: np.ndarray) -> float:
-    return vector[0] * vector[0] + vector[1] * vector[1] + vector[2] * vector[2]
+@kernel()
+def _outwards(centroids: np.ndarray, areas: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """The faces that have area, by distance from the centre: a radix sort of 33 bits, in linear time."""
+    order = np.flatnonzero(areas)
+    distances = np.array([_squared(centroids, face, centre) for face in order])
+    # Each key holds its face in its low 30 bits.
+    keys = (distances * ((2**33 - 1) / max(distances.max(), 1e-30))).astype(np.int64) << 30 | order
+    spare = np.empty_like(keys)
+    for shift in (30, 41, 52):
+        starts = np.zeros(2049, np.uint32)
+        for key in keys:
+            starts[1 + (key >> shift & 2047)] += 1
+        for digit in range(2048):
+            starts[digit + 1] += starts[digit]
+        for key in keys:
+            spare[starts[key >> shift & 2047]] = key
+            starts[key >> shift & 2047] += 1
+        keys, spare = spare, keys
+    return keys & (2**30 - 1)
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True)
+@kernel(inline="always")
+def _squared(points: np.ndarray, row: int, centre: np.ndarray) -> float:
+    return (
+        (points[row, 0] - centre[0]) ** 2
+        + (points[row, 1] - centre[1]) ** 2
+        + (points[row, 2] - centre[2]) ** 2
+    )
+
+
+@kernel(fastmath=True)
 def spread_out(points: np.ndarray, count: int, start: int) -> np.ndarray:
     """`count` of the (pool, 6) points, each the farthest from those before it."""
     x, y, z = points[:, 0].copy(), points[:, 1].copy(), points[:, 2].copy()

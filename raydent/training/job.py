@@ -12,6 +12,8 @@ from pydantic import (
     model_validator,
 )
 
+LOCAL_KEYS = {"dataset", "output", "start_from", "workers", "device", "cpus_per_worker"}
+
 
 class Section(BaseModel):
     """A typed group of settings that refuses unknown keys."""
@@ -48,5 +50,4 @@ class Job(Section):
 
     def portable(self) -> dict[str, Any]:
         """The settings that decide what is learned: no paths, and nothing about the machines."""
-        local = {"dataset", "output", "start_from", "workers", "device", "cpus_per_worker"}
-        return self.model_dump(mode="json", exclude=local)
+        return self.model_dump(mode="json", exclude=LOCAL_KEYS)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,15 @@ from torch import distributed, nn
 
 from raydent.archive import patients, storage
 from raydent.errors import RaydentError, UsageError
-from raydent.training import card, checkpoint, folder
+from raydent.training import card, checkpoint, dataset, folder
 from raydent.training.dataset import Split
 from raydent.training.job import Job
 from raydent.training.protocol import Learner, Outcome
 
 WORK = "unfinished"
 """The part of the output folder that is removed once the model is written."""
+STOP = f"{WORK}/stop"
+"""A file that asks a run to end after its epoch, with no model."""
 _CHECKPOINT = f"{WORK}/checkpoint.safetensors"
 _MAX_GRADIENT_NORM = 100.0
 _VALIDATION_ROWS = 64
@@ -40,6 +43,20 @@ class Run:
                 f"batch_size is {self.job.batch_size}, but there are only {rows} training samples"
             )
         return min(rows // self.job.batch_size, self.job.max_steps_per_epoch or rows)
+
+    def batches(self, first_epoch: int) -> Iterator[pa.Table]:
+        """For one worker with no Ray: the same batches that Ray Data would feed it."""
+        shards, size, left = self.split.train, self.job.batch_size, []
+        groups = dataset.group_count(shards, workers=1)
+        for epoch, group in ((epoch, group) for epoch in count(first_epoch) for group in range(groups)):
+            rows = dataset.shuffled_group(shards, group, of=groups, seed=[self.job.seed, epoch])
+            rows = pa.concat_tables([*left, rows])
+            whole = len(rows) - len(rows) % size
+            yield from (rows.slice(start, size) for start in range(0, whole, size))
+            left = [rows.take(np.arange(whole, len(rows)))]
+
+    def is_finished(self) -> bool:
+        return storage.is_file(storage.join(self.output, folder.DESCRIPTION))
 
     def saved_state(self) -> dict[str, Any] | None:
         url = storage.join(self.output, _CHECKPOINT)
@@ -72,10 +89,18 @@ class Trainer:
                 part.load_state_dict(state[name])
         self.replica = nn.parallel.DistributedDataParallel(self.network) if self.workers > 1 else self.network
 
-    def fit(self, batches: Iterator[pa.Table], on_step: Callable[[int, History], None]) -> None:
+    def fit(
+        self,
+        batches: Iterator[pa.Table],
+        on_step: Callable[[int, History], None] = lambda *_: None,
+        on_epoch: Callable[[History], None] = lambda _: None,
+    ) -> None:
         """Train the epochs that are left, on this worker's share of each batch, and write the model."""
         job = self.run.job
         for epoch in range(len(self.history) + 1, job.epochs + 1):
+            on_epoch(self.history)
+            if any(self._from_all_workers([storage.is_file(storage.join(self.run.output, STOP))])):
+                return
             record = {"epoch": epoch, "loss": self._train_epoch(epoch, batches, on_step)}
             if epoch % job.validate_every == 0 or epoch == job.epochs:
                 outcomes = self._validate()

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raydent.implants.layers import fold_norms
+from raydent.implants.inference import for_inference
 from raydent.implants.mspenet import heatmap
 from raydent.implants.mspenet.network import FactorizedAttention, MSPENet, PatchEmbedding, Sizes
 
@@ -55,7 +55,7 @@ def test_folding_the_norms_keeps_the_answer():
     network, images = MSPENet(Sizes(**TINY, skips=True)), torch.randn(4, 1, 64, 64)
     network(3 * images + 1)
     before = network.eval()(images)
-    assert torch.allclose(fold_norms(network)(images), before, atol=1e-4)
+    assert torch.allclose(for_inference(network, "cpu")(images), before, atol=1e-4)
 
 
 @given(st.floats(-0.49, 63.49), st.floats(-0.49, 63.49))

@@ -58,7 +58,7 @@ def test_a_pixel_is_where_its_voxels_were():
     volume, _ = scanned()
     slices = clean_slices()
     bead = slices.to_patient(5, slices.arch_centre_px + np.array([7, 30]))
-    column, row, index = np.rint(slices.to_stored(bead)).astype(int)
+    column, row, index = np.rint(slices.grid.to_stored(bead)).astype(int)
     voxels = volume.voxels.copy()
     voxels[index, row - 4 : row + 5, column - 4 : column + 5] = voxels.min()
     voxels[index, row - 1 : row + 2, column - 1 : column + 2] = voxels.max()

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+import raydent
 from tests import processes
 
 
@@ -24,3 +25,10 @@ def undisturbed(many_arches, tmp_path_factory):
     tables = processes.tables(results)
     assert [row["status"] for row in tables["scans"]] == ["done"] * 80
     return tables
+
+
+@pytest.fixture(scope="session")
+def dataset(arches, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dataset")
+    raydent.prepare(arches, arches, folder, test_share=0)
+    return folder

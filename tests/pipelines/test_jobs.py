@@ -6,7 +6,9 @@ from raydent import UsageError
 from raydent.pipelines.jobs import load_job, parse_overrides
 
 
-@pytest.mark.parametrize("path", sorted(Path("jobs").glob("*.yaml")), ids=str)
+@pytest.mark.parametrize(
+    "path", sorted(set(Path("jobs").glob("*.yaml")) - set(Path("jobs").glob("tune-*"))), ids=str
+)
 def test_every_job_file_is_valid(path):
     assert path.stem.startswith(load_job(str(path), {}).network)
 

@@ -47,13 +47,6 @@ def traced(folder, *arguments):
     return output
 
 
-@pytest.fixture(scope="module")
-def dataset(arches, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dataset")
-    raydent.prepare(arches, arches, folder, test_share=0)
-    return folder
-
-
 @needs_strace
 def test_annotate_stays_on_loopback_and_prints_only_its_summary(arches, tmp_path):
     output = traced(tmp_path, "annotate", arches, tmp_path / "results")

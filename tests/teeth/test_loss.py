@@ -22,9 +22,7 @@ def test_gradients_are_finite_at_0_and_180_degrees(diagonal, angle):
     six = torch.diag(torch.tensor(diagonal))[None, :, :2].clone().requires_grad_()
     rotation, label = rotation_from_6d(six), torch.eye(3)[None]
     assert geodesic(rotation, label).item() == pytest.approx(angle)
-    pose_loss(
-        Prediction(rotation, torch.zeros(1, 3), None), label, torch.zeros(1, 3), LossWeights()
-    ).backward()
+    pose_loss(Prediction(rotation, torch.zeros(1, 3)), label, torch.zeros(1, 3), LossWeights()).backward()
     assert six.grad.isfinite().all()
 
 
@@ -35,6 +33,6 @@ def test_the_6d_rotation_is_romas():
 
 def test_the_papers_weighted_sum():
     quarter_turn = torch.tensor([[[0.0, -1, 0], [1, 0, 0], [0, 0, 1]]])
-    prediction = Prediction(quarter_turn, torch.tensor([[0.3, 0, 0.4]]), None)
+    prediction = Prediction(quarter_turn, torch.tensor([[0.3, 0, 0.4]]))
     loss = pose_loss(prediction, torch.eye(3)[None], torch.zeros(1, 3), LossWeights())
-    assert loss.item() == pytest.approx(10 * 4 + 100 * 0.25 + 10 * math.pi / 2)
+    assert loss.item() == pytest.approx((10 * 4 + 100 * 0.25 + 10 * math.pi / 2) / 120)

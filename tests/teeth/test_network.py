@@ -66,7 +66,7 @@ def test_the_whole_network_matches_in_loss_and_gradient(training):
     points = torch.randn(4, 40, 6, dtype=torch.float64, requires_grad=True)
     rotation, origin = roma.random_rotmat(4, dtype=torch.float64), torch.randn(4, 3, dtype=torch.float64)
     ours, theirs = (
-        pose_loss(network(points, None, None), rotation, origin, LossWeights())
+        pose_loss(network(points), rotation, origin, LossWeights()).mean()
         for network in (fast, usual_form(fast))
     )
     torch.testing.assert_close(ours, theirs)
@@ -75,20 +75,17 @@ def test_the_whole_network_matches_in_loss_and_gradient(training):
 
 @pytest.mark.parametrize("backbone", ["edgeconv", "pointnet"])
 def test_rotations_are_proper_and_the_order_of_points_is_nothing(backbone):
-    network = TPNet(Sizes(**SMALL, backbone=backbone, refines=True)).double().eval()
-    points, guessed = torch.randn(3, 40, 6, dtype=torch.float64), torch.ones(3, dtype=torch.float64)
-    kinds = torch.tensor([0, 1, 16])
-    prediction = network(points, guessed, kinds)
+    network = TPNet(Sizes(**SMALL, backbone=backbone)).double().eval()
+    points = torch.randn(3, 40, 6, dtype=torch.float64)
+    prediction = network(points)
     assert roma.is_rotation_matrix(prediction.rotation, 1e-6)
-    torch.testing.assert_close(
-        tuple(network(points[:, torch.randperm(40)], guessed, kinds)), tuple(prediction)
-    )
+    torch.testing.assert_close(tuple(network(points[:, torch.randperm(40)])), tuple(prediction))
 
 
 def test_a_worker_can_train_on_one_crown_and_every_parameter_takes_part():
-    network = TPNet(Sizes(**SMALL, refines=True))
+    network = TPNet(Sizes(**SMALL))
     pose_loss(
-        network(torch.randn(1, 40, 6), torch.ones(1), torch.tensor([3])),
+        network(torch.randn(1, 40, 6)),
         roma.random_rotmat(1),
         torch.zeros(1, 3),
         LossWeights(),

@@ -3,7 +3,7 @@ import pytest
 import trimesh
 from scipy.spatial.distance import cdist
 
-from raydent.teeth.crowns import make_crown
+from raydent.teeth.crowns import in_millimetres, make_crown
 from raydent.teeth.sampling import spread_out
 from tests import meshes
 
@@ -11,7 +11,7 @@ from tests import meshes
 def test_points_lie_on_the_surface_by_area_with_its_normals():
     box = trimesh.creation.box((4, 6, 10))
     box = box.subdivide(np.flatnonzero(box.face_normals[:, 0] > 0.5))  # finer faces must get no more points
-    points = make_crown(np.array(box.triangles), 2000).points
+    points = make_crown(in_millimetres(box.vertices), box.faces, 2000).points
     assert (points[:, :3] * points[:, 3:]).sum(1) == pytest.approx(
         np.abs(points[:, 3:]) @ [2, 3, 5], abs=1e-5
     )
@@ -21,7 +21,8 @@ def test_points_lie_on_the_surface_by_area_with_its_normals():
 def test_a_smaller_sample_is_a_prefix_of_a_larger():
     vertices, faces = meshes.crown()
     assert np.array_equal(
-        make_crown(vertices[faces], 512).points, make_crown(vertices[faces], 4096).points[:512]
+        make_crown(in_millimetres(vertices), faces, 512).points,
+        make_crown(in_millimetres(vertices), faces, 4096).points[:512],
     )
 
 

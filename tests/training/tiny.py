@@ -6,7 +6,7 @@ import torch
 from raydent.archive import storage
 from raydent.pipelines.jobs import load_job, parse_overrides
 from raydent.teeth import samples
-from raydent.teeth.crowns import make_crown
+from raydent.teeth.crowns import in_millimetres, make_crown
 from raydent.teeth.learner import TPNetLearner
 from raydent.training import dataset
 from raydent.training.loop import Run, Trainer
@@ -18,6 +18,7 @@ TINY = [
     "model.widths=[8,8,8,16]",
     "model.code_width=32",
     "model.head_widths=[16]",
+    "refiner_width=8",
     "batch_size=14",
     "validate_every=1",
 ]
@@ -27,9 +28,13 @@ def tiny_run(folder, *overrides):
     shards = []
     for index in range(7):
         arch = meshes.arch(seed=index)
-        triangles, labels = arch.mesh.vertices[arch.mesh.faces], arch.labels[arch.mesh.faces[:, 0]]
+        vertices, faces = in_millimetres(arch.mesh.vertices), arch.mesh.faces
+        labels = arch.labels[faces[:, 0]]
         rows = [
-            {"scan": str(index), **samples.training_row(make_crown(triangles[labels == fdi], 128), pose)}
+            {
+                "scan": str(index),
+                **samples.training_row(make_crown(vertices, faces[labels == fdi], 128), pose),
+            }
             for fdi, pose in arch.tooth_to_scan.items()
         ]
         path = f"{folder}/{index}.parquet"

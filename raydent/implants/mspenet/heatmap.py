@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
@@ -12,6 +11,8 @@ FOCAL_ALPHA, FOCAL_BETA = 2, 4
 LOWEST_PEAK = 0.05
 # Every cell this near a site learns its offset, so the answer does not jump where the peak changes cell.
 _VOTING_CELLS = 1.5
+_AGREE_CELLS, _APART_CELLS = 0.75, 1.25
+_MOST_VOTERS = 300
 
 
 def encode(sites_px: np.ndarray, size_px: int, sigma_px: float) -> np.ndarray:
@@ -28,7 +29,7 @@ def encode(sites_px: np.ndarray, size_px: int, sigma_px: float) -> np.ndarray:
     return targets.astype(np.float32)
 
 
-def loss(outputs: Tensor, targets: Tensor) -> Tensor:
+def loss(outputs: Tensor, targets: Tensor, offset_weight: float = 1) -> Tensor:
     """CenterNet's penalty-reduced focal loss plus the offsets' L1 loss, in float32 and from logits."""
     logits, offsets = outputs[:, 0].float(), outputs[:, 1:].float()
     heat, wanted, weights = targets[:, 0], targets[:, 1:3], targets[:, 3]
@@ -36,7 +37,8 @@ def loss(outputs: Tensor, targets: Tensor) -> Tensor:
     hit = (1 - chance) ** FOCAL_ALPHA * functional.logsigmoid(logits)
     miss = (1 - heat) ** FOCAL_BETA * chance**FOCAL_ALPHA * functional.logsigmoid(-logits)
     focal = -torch.where(at_site, hit, miss).sum() / at_site.sum().clamp(min=1)
-    return focal + ((offsets - wanted).abs().sum(dim=1) * weights).sum() / weights.sum().clamp(min=1)
+    misses = (offsets - wanted).abs().sum(dim=1)
+    return focal + offset_weight * (misses * weights).sum() / weights.sum().clamp(min=1)
 
 
 def cell_centres_px(cells: int) -> np.ndarray:
@@ -45,11 +47,17 @@ def cell_centres_px(cells: int) -> np.ndarray:
 
 
 def decode(heat: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """(peak, 3) columns, rows and scores. A peak's point is the mean vote of the cells round it."""
-    votes_px = cell_centres_px(len(heat)) + np.moveaxis(offsets, 0, -1) * STRIDE
-    peaks = []
-    for row, column in np.argwhere((heat >= LOWEST_PEAK) & (heat == ndimage.maximum_filter(heat, 3))):
-        near = np.s_[max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2]
-        point_px = np.average(votes_px[near].reshape(-1, 2), axis=0, weights=heat[near].ravel() ** 3)
-        peaks.append([*point_px, heat[row, column]])
+    """(peak, 3) columns, rows and scores. A peak's point is the mean of the votes that agree with the hottest.
+
+    Peaks are told apart by where they vote, since two sites in one gap may heat cells that touch.
+    """
+    voters = np.flatnonzero(heat >= LOWEST_PEAK)
+    voters = voters[np.argsort(-heat.flat[voters], kind="stable")][:_MOST_VOTERS]
+    cells = np.divmod(voters, len(heat))
+    votes, scores, peaks = np.transpose(cells[::-1] + offsets[:, *cells]), heat[cells], []
+    while len(votes):
+        apart = np.linalg.norm(votes - votes[0], axis=1)
+        weights = scores**3 * (apart < _AGREE_CELLS)
+        peaks.append([*(weights @ votes / weights.sum() + 0.5) * STRIDE - 0.5, scores[0]])
+        votes, scores = votes[apart >= _APART_CELLS], scores[apart >= _APART_CELLS]
     return np.reshape(peaks, (-1, 3))

@@ -53,17 +53,21 @@ class PatchEmbedding(nn.Module):
         )
         self.fuse = nn.Linear(len(patch_sizes) * width, width, bias=False)
         self.norm = nn.BatchNorm2d(width)
-        self.largest = max(patch_sizes)
+        self.frame = max(patch_sizes) + max(patch_sizes) % 2
 
     def forward(self, images: Tensor) -> Tensor:
         kernels = torch.cat([self._framed(kernel) for kernel in self.patches.parameters()])
         fused = torch.tensordot(self.fuse.weight, kernels, dims=1)
-        maps = functional.conv2d(images, fused, stride=2, padding=(self.largest - 1) // 2)
-        return self.norm(maps.contiguous(memory_format=torch.channels_last)).relu_()
+        # Convolutions of one channel are slow. This is the same one, with each 2x2 block as four channels.
+        blocks = functional.pixel_unshuffle(functional.pad(images, (self.frame // 2 - 1,) * 4), 2)
+        maps = functional.conv2d(
+            blocks.contiguous(memory_format=torch.channels_last), functional.pixel_unshuffle(fused, 2)
+        )
+        return self.norm(maps).relu_()
 
     def _framed(self, kernel: Tensor) -> Tensor:
-        before = (self.largest - 1) // 2 - (kernel.shape[-1] - 1) // 2
-        return functional.pad(kernel, (before, self.largest - kernel.shape[-1] - before) * 2)
+        before = self.frame // 2 - 1 - (kernel.shape[-1] - 1) // 2
+        return functional.pad(kernel, (before, self.frame - kernel.shape[-1] - before) * 2)
 
 
 class FactorizedAttention(nn.Module):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from raydent.implants.phantoms.dentition import HEAVY_LOSSES, USUAL_LOSSES
 from raydent.implants.phantoms.patient import random_patient, scan_slice, scan_volume
 from raydent.implants.reading import write_dicom
 from raydent.implants.volume import Axis
@@ -21,7 +22,8 @@ def write_phantoms(
     learn more from many mouths than from many slices of one. Patient 0 always has a site.
     """
     rng = np.random.default_rng([seed, index, for_training])
-    patient = random_patient(rng, gaps=(0, 1) if index == 0 else None)
+    losses = HEAVY_LOSSES if for_training else USUAL_LOSSES
+    patient = random_patient(rng, gaps=(0, 1) if index == 0 else None, losses=losses)
     if for_training:
         scans = {
             name: scan_slice(rng, patient, jaw)

@@ -18,6 +18,18 @@ _NARROWEST_SITE_MM = 4.8
 _WIDEST_SPACE_MM = 3.0
 
 
+class Losses(NamedTuple):
+    """The odds of none to three gaps in a jaw, and of one to three teeth in a gap."""
+
+    gaps_a_jaw: tuple[float, ...]
+    teeth_a_gap: tuple[float, ...]
+
+
+USUAL_LOSSES = Losses((0.3, 0.4, 0.22, 0.08), (0.84, 0.135, 0.025))
+# For training: how to share out a long gap is the hardest thing to learn, and is usually seldom seen.
+HEAVY_LOSSES = Losses((0.15, 0.33, 0.35, 0.17), (0.6, 0.3, 0.1))
+
+
 class Build(NamedTuple):
     """A tooth's size, and the lean of its root to the cheek (torque) and to the back (tip)."""
 
@@ -104,7 +116,7 @@ class Jaw:
         return matrix
 
 
-def random_jaws(rng: np.random.Generator, *, gaps: tuple[int, int]) -> tuple[Jaw, Jaw]:
+def random_jaws(rng: np.random.Generator, *, gaps: tuple[int, int], losses: Losses) -> tuple[Jaw, Jaw]:
     """The upper and lower jaws of one mouth, each with at most its number of `gaps` between teeth."""
     size, taper, flare = rng.uniform(0.9, 1.1), rng.uniform(), rng.uniform()
     opening_mm = rng.choice([0.0, rng.uniform(0, 4), rng.uniform(3, 10)])
@@ -119,7 +131,7 @@ def random_jaws(rng: np.random.Generator, *, gaps: tuple[int, int]) -> tuple[Jaw
         front_mm = -24.0 if sign == UPPER else -24 + rng.uniform(0.5, 4)
         flat, outward = _arch(rng, bend_mm, heading_deg)
         curve = np.column_stack([flat[:, 0], flat[:, 1] + front_mm, spee_mm + sign * parting_mm])
-        places = _lose_teeth(rng, _line_up(rng, sign, size), count)
+        places = _lose_teeth(rng, _line_up(rng, sign, size), count, losses)
         return Jaw(sign, curve, outward, places, _sites(places))
 
     return jaw(UPPER, gaps[0]), jaw(LOWER, gaps[1])
@@ -169,7 +181,7 @@ def _impact(rng: np.random.Generator, place: Place) -> Place:
     return replace(place, build=build, sunk_mm=rng.uniform(2, 9), across_mm=rng.uniform(0, 2))
 
 
-def _lose_teeth(rng: np.random.Generator, places: list[Place], gaps: int) -> list[Place]:
+def _lose_teeth(rng: np.random.Generator, places: list[Place], gaps: int, losses: Losses) -> list[Place]:
     """Shorten the arch's ends, which makes no site, then open `gaps` between the teeth that remain."""
     ends = rng.choice([0, 1, 2, 3], size=2, p=[0.72, 0.15, 0.09, 0.04])
     first, last = ends[0], len(places) - 1 - ends[1]
@@ -180,7 +192,7 @@ def _lose_teeth(rng: np.random.Generator, places: list[Place], gaps: int) -> lis
     ]
     odds = _LOSS_ODDS[[place.kind for place in places]]
     for _ in range(gaps):
-        length = rng.choice([1, 2, 3], p=[0.84, 0.135, 0.025])
+        length = rng.choice([1, 2, 3], p=losses.teeth_a_gap)
         starts = [
             start
             for start in range(first + 1, last - length + 1)

@@ -1,9 +1,10 @@
 """The compiled arithmetic from which shapes are drawn, one voxel at a time."""
 
 import numpy as np
-from numba import njit
 
-compiled = njit(cache=True, fastmath=True, error_model="numpy")
+from raydent.compiled import kernel
+
+compiled = kernel(fastmath=True, error_model="numpy")
 
 AIR_HU = -1000.0
 _LATTICE = np.random.default_rng(0).standard_normal((32, 32, 32)).astype(np.float32)

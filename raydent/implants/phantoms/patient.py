@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from raydent.implants.phantoms.dentition import CONTACT_DEPTH_MM, Jaw, random_jaws
+from raydent.implants.phantoms.dentition import CONTACT_DEPTH_MM, USUAL_LOSSES, Jaw, Losses, random_jaws
 from raydent.implants.phantoms.head import draw_head
 from raydent.implants.phantoms.scanner import scan
 from raydent.implants.phantoms.tooth import Materials, draw_teeth, random_materials
@@ -21,10 +21,12 @@ class Patient:
     materials: Materials
 
 
-def random_patient(rng: np.random.Generator, *, gaps: tuple[int, int] | None = None) -> Patient:
+def random_patient(
+    rng: np.random.Generator, *, gaps: tuple[int, int] | None = None, losses: Losses = USUAL_LOSSES
+) -> Patient:
     """`gaps` is the number wanted in the upper jaw and in the lower; by default, from none to three each."""
-    upper, lower = gaps or rng.choice(4, size=2, p=[0.3, 0.4, 0.22, 0.08])
-    return Patient(random_jaws(rng, gaps=(upper, lower)), random_materials(rng))
+    upper, lower = gaps or rng.choice(4, size=2, p=losses.gaps_a_jaw)
+    return Patient(random_jaws(rng, gaps=(upper, lower), losses=losses), random_materials(rng))
 
 
 def scan_volume(

@@ -2,10 +2,12 @@
 
 import io
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from raydent.archive.fingerprint import fingerprint
 from raydent.errors import Reason, ScanError
 from raydent.teeth.mesh import MAX_FILE_BYTES, Mesh, check_claim, fan_triangles
 
@@ -35,7 +37,7 @@ def read_mesh(path: Path) -> Mesh:
         cause = f": {error}" if isinstance(error, Damaged) else ""
         raise ScanError(Reason.UNREADABLE, f"it is truncated, damaged or not {format_name}{cause}") from None
     _check(mesh, size)
-    return mesh
+    return replace(mesh, fingerprint=fingerprint(content), is_ras=b"SPACE=RAS" in content[:1024])
 
 
 class Damaged(ValueError):

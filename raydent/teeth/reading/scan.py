@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from raydent.archive.fingerprint import fingerprint
 from raydent.archive.options import MILLIMETRES
 from raydent.errors import Reason, ScanError
 from raydent.teeth import numbering as numberings
-from raydent.teeth.crowns import Crown, make_crown
+from raydent.teeth.crowns import Crown, in_millimetres, make_crown
 from raydent.teeth.mesh import Mesh
 from raydent.teeth.reading.formats import read_mesh
 from raydent.teeth.reading.segmentation import Segmentation, read_segmentation
@@ -27,6 +28,26 @@ class MeshScan:
     patient: str | None
     advice: str | None
     """What the user could do to get a fuller answer."""
+    fingerprint: str
+    is_ras: bool
+
+
+@dataclass(frozen=True)
+class Surface:
+    vertices: np.ndarray
+    faces: np.ndarray
+    labels: np.ndarray | None
+    """Of the faces; None for a single tooth."""
+    fingerprint: str
+
+
+def read_surface(path: Path, *, sidecar: Path | None, unit: str) -> Surface:
+    """The whole mesh in millimetres, to be drawn."""
+    mesh = read_mesh(path)
+    segmentation = read_segmentation(mesh, sidecar)
+    labels = segmentation.face_labels if segmentation and (segmentation.face_labels > 0).any() else None
+    vertices = in_millimetres(mesh.vertices, MILLIMETRES[unit])
+    return Surface(vertices, mesh.faces, labels, _fingerprint(mesh, segmentation, unit))
 
 
 def read_mesh_scan(
@@ -53,9 +74,9 @@ def read_mesh_scan(
     if numbering == "meshsegnet" and re.search("lower|mandib", path.stem, re.IGNORECASE):
         numbering = None  # its numbers are defined for the upper jaw alone
 
-    crowns = []
+    crowns, vertices = [], in_millimetres(mesh.vertices, MILLIMETRES[unit])
     for label, own in faces.items():
-        crown = make_crown(mesh.vertices[own] * np.float64(MILLIMETRES[unit]), points)
+        crown = make_crown(vertices, own, points)
         if crown is not None:
             crowns.append(replace(crown, label=label, fdi=numberings.to_fdi(label, numbering)))
     _check_size(crowns, unit)
@@ -67,7 +88,14 @@ def read_mesh_scan(
         )
     if len(crowns) < len(faces):
         advice.append(f"{len(faces) - len(crowns)} label(s) cover no surface, and have no pose.")
-    return MeshScan(kind, crowns, segmentation.patient if segmentation else None, " ".join(advice) or None)
+    patient, name = segmentation.patient if segmentation else None, _fingerprint(mesh, segmentation, unit)
+    return MeshScan(kind, crowns, patient, " ".join(advice) or None, name, mesh.is_ras)
+
+
+def _fingerprint(mesh: Mesh, segmentation: Segmentation | None, unit: str) -> str:
+    return fingerprint(
+        f"{mesh.fingerprint} {unit}".encode(), segmentation.face_labels.tobytes() if segmentation else b""
+    )
 
 
 def _labelled_faces(
@@ -80,7 +108,7 @@ def _labelled_faces(
         )
     numbering = numberings.decide(labels.tolist(), stated=stated, implied=segmentation.implied_numbering)
     return numbering, {
-        label: mesh.faces[segmentation.face_labels == label]
+        label: mesh.faces.compress(segmentation.face_labels == label, 0)
         for label in labels.tolist()
         if not numberings.is_gum(label, numbering)
     }

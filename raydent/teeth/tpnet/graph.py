@@ -4,8 +4,10 @@ Features are (clouds, points, channels); `neighbours` are (clouds, points, k) in
 A CPU runs the Numba kernels, and any other device the same algebra in torch.
 """
 
+from itertools import combinations, pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -13,8 +15,9 @@ from torch.nn import functional
 from raydent.teeth.tpnet import kernels
 
 # Distances held at once: about a CPU core's cache, and a small share of a GPU's memory.
-_CPU_BLOCK = 1 << 19
+_CPU_BLOCK = 1 << 17
 _GPU_BLOCK = 1 << 26
+_TILE = 248
 
 
 def _has_kernels(tensor: Tensor) -> bool:
@@ -23,31 +26,61 @@ def _has_kernels(tensor: Tensor) -> bool:
 
 @torch.no_grad()
 def nearest(features: Tensor, k: int) -> Tensor:
-    """Each point's k nearest points, itself included, in no order."""
-    clouds, points, _ = features.shape
-    block = _CPU_BLOCK if _has_kernels(features) else _GPU_BLOCK
-    rows_at_once = min(points, max(1, block // points))
-    clouds_at_once = min(clouds, max(1, block // (points * points)))
-    # One product gives |b|^2 / 2 - a.b, which ranks the points b as their distance from a does.
-    queries = functional.pad(-features, (0, 1), value=0.5)
-    keys = torch.cat([features, features.square().sum(2, keepdim=True)], 2).mT.contiguous()
-
-    neighbours = torch.empty(clouds, points, k, dtype=torch.int32, device=features.device)
-    buffer = features.new_empty(clouds_at_once * rows_at_once * points)
-    for cloud in range(0, clouds, clouds_at_once):
-        some = slice(cloud, cloud + clouds_at_once)
-        for row in range(0, points, rows_at_once):
-            query, chosen = (
-                queries[some, row : row + rows_at_once],
-                neighbours[some, row : row + rows_at_once],
-            )
-            scores = buffer[: query.shape[0] * query.shape[1] * points].view(*query.shape[:2], points)
-            torch.bmm(query, keys[some], out=scores)
-            if _has_kernels(features):
-                kernels.select_smallest(scores.view(-1, points).numpy(), chosen.view(-1, k).numpy())
-            else:
-                chosen.copy_(scores.topk(k, largest=False, sorted=False).indices)
+    """Each point's k nearest points, itself included, in no order. `by_locality` first makes it faster."""
+    squares = features.square().sum(2, keepdim=True)
+    ones = torch.ones_like(squares)
+    # One product of these two gives the squared distances.
+    queries, keys = torch.cat([-2 * features, squares, ones], 2), torch.cat([features, ones, squares], 2).mT
+    neighbours = torch.empty(*features.shape[:2], k, dtype=torch.int32, device=features.device)
+    (_by_tiles if _has_kernels(features) else _by_strips)(queries, keys, neighbours)
     return neighbours
+
+
+def _by_tiles(queries: Tensor, keys: Tensor, neighbours: Tensor) -> None:
+    """Distances are symmetric, so half of the tiles are enough. Those on the diagonal give a first choice."""
+    clouds, points, k = neighbours.shape
+    count = max(1, points // max(_TILE, k))
+    spans = list(pairwise(points * part // count for part in range(count + 1)))
+    tile = -(-points // count)
+    at_once = max(1, _CPU_BLOCK // tile**2) if count == 1 else 1
+    buffer = queries.new_empty(min(clouds, at_once) * tile**2)
+    for cloud in range(0, clouds, at_once):
+        some = slice(cloud, cloud + at_once)
+        chosen = neighbours[some].numpy()
+        kept = np.empty(chosen.shape[1:], buffer.numpy().dtype)
+        for (top, bottom), (left, right) in [*zip(spans, spans, strict=True), *combinations(spans, 2)]:
+            distances = buffer[: len(chosen) * (bottom - top) * (right - left)].view(
+                len(chosen), bottom - top, -1
+            )
+            torch.bmm(queries[some, top:bottom], keys[some, :, left:right], out=distances)
+            rows = distances.flatten(0, 1).numpy()
+            if top != left:
+                kernels.offer(rows, top, left, chosen[0], kept)
+                continue
+            own = chosen[:, top:bottom].reshape(-1, k)
+            kernels.select_smallest(rows, own)
+            if count > 1:
+                kept[top:bottom] = np.take_along_axis(rows, own, 1)
+                own += top
+
+
+def _by_strips(queries: Tensor, keys: Tensor, neighbours: Tensor) -> None:
+    clouds, points, k = neighbours.shape
+    rows = max(1, _GPU_BLOCK // (clouds * points))
+    for query, chosen in zip(queries.split(rows, 1), neighbours.split(rows, 1), strict=True):
+        chosen.copy_((query @ keys).topk(k, largest=False, sorted=False).indices)
+
+
+def by_locality(features: Tensor) -> Tensor:
+    """The same points along a Z-order curve of their first three channels, so that neighbours share a tile."""
+    if not _has_kernels(features) or features.shape[1] < 2 * _TILE:
+        return features
+    with torch.no_grad():
+        low, high = features[..., :3].aminmax(dim=1, keepdim=True)
+        cells = (31 * (features[..., :3] - low) / (high - low).amax(2, keepdim=True)).long()
+        bits = torch.arange(5)
+        codes = ((cells[..., None] >> bits & 1) << (3 * bits + torch.arange(3)[:, None])).sum((2, 3))
+    return features.take_along_dim(codes.argsort(dim=1, stable=True)[..., None], 1)
 
 
 def in_degrees(neighbours: Tensor, dtype: torch.dtype) -> Tensor:

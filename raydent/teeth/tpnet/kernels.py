@@ -1,9 +1,10 @@
 """The CPU's inner loops for neighbour graphs. Shapes are (clouds, points, channels) throughout."""
 
-import numba
 import numpy as np
 
-_kernel = numba.njit(cache=True, nogil=True, fastmath={"nsz", "reassoc", "contract", "nnan"})
+from raydent.compiled import kernel
+
+_kernel = kernel(fastmath={"nsz", "reassoc", "contract", "nnan"})
 
 
 @_kernel
@@ -47,7 +48,7 @@ def select_smallest(scores: np.ndarray, chosen: np.ndarray) -> None:
             chosen[index, slot] = candidates[slot]
 
 
-@numba.njit(inline="always")
+@kernel(inline="always")
 def _lane_minima(row: np.ndarray, minima: np.ndarray) -> None:
     lanes = len(minima)
     for lane in range(lanes):
@@ -58,7 +59,7 @@ def _lane_minima(row: np.ndarray, minima: np.ndarray) -> None:
             minima[lane] = min(minima[lane], stretch[lane])
 
 
-@numba.njit(inline="always")
+@kernel(inline="always")
 def _kth_smallest(values: np.ndarray, k: int, ranks: np.ndarray) -> float:
     for index in range(len(values)):
         ranks[index] = 0
@@ -73,6 +74,53 @@ def _kth_smallest(values: np.ndarray, k: int, ranks: np.ndarray) -> float:
 
 
 @_kernel
+def offer(distances: np.ndarray, top: int, left: int, chosen: np.ndarray, kept: np.ndarray) -> None:
+    """Improve (points, k) `chosen`, whose distances are `kept`, from a tile, for both its rows and its columns."""
+    rows, columns = distances.shape
+    row_bounds, column_bounds = _maxima(kept[top : top + rows]), _maxima(kept[left : left + columns])
+    for row in range(rows):
+        own, bound = distances[row], row_bounds[row]
+        hits = np.int32(0)
+        for column in range(columns):  # this vectorises, and most rows have no hit
+            hits += np.int32(own[column] < max(bound, column_bounds[column]))
+        column = 0
+        while hits:
+            distance = own[column]
+            if distance < max(row_bounds[row], column_bounds[column]):
+                hits -= 1
+                if distance < bound:
+                    bound = _replace(chosen[top + row], kept[top + row], bound, left + column, distance)
+                if distance < column_bounds[column]:
+                    column_bounds[column] = _replace(
+                        chosen[left + column], kept[left + column], column_bounds[column], top + row, distance
+                    )
+            column += 1
+            if column == columns:
+                break
+
+
+@kernel(inline="always")
+def _maxima(rows: np.ndarray) -> np.ndarray:
+    maxima = rows[:, 0].copy()
+    for row in range(len(rows)):
+        for slot in range(1, rows.shape[1]):
+            maxima[row] = max(maxima[row], rows[row, slot])
+    return maxima
+
+
+@kernel(inline="always")
+def _replace(chosen: np.ndarray, kept: np.ndarray, worst: float, point: int, distance: float) -> float:
+    """Put a point in the place of the `worst` distance, and return the new worst."""
+    place, next_worst = 0, distance
+    for slot in range(len(kept)):
+        place = slot if kept[slot] == worst else place
+    chosen[place], kept[place] = point, distance
+    for slot in range(len(kept)):
+        next_worst = max(next_worst, kept[slot])
+    return next_worst
+
+
+@_kernel
 def gather_max(
     values: np.ndarray, neighbours: np.ndarray, maxima: np.ndarray, winners: np.ndarray | None
 ) -> None:
@@ -82,13 +130,17 @@ def gather_max(
             best = maxima[cloud, point]
             for channel in range(len(best)):
                 best[channel] = -np.inf
-            for neighbour in neighbours[cloud, point]:
-                row = values[cloud, neighbour]
-                if winners is None:
+            own, rows = neighbours[cloud, point], values[cloud]
+            if winners is None:
+                for first in range(0, len(own), 4):  # four at a time, to load and store `best` less often
+                    a, b = rows[own[first]], rows[own[min(first + 1, len(own) - 1)]]
+                    c, d = rows[own[min(first + 2, len(own) - 1)]], rows[own[min(first + 3, len(own) - 1)]]
                     for channel in range(len(best)):
-                        best[channel] = max(best[channel], row[channel])
-                else:
-                    holder = winners[cloud, point]
+                        best[channel] = max(best[channel], a[channel], b[channel], c[channel], d[channel])
+            else:
+                holder = winners[cloud, point]
+                for neighbour in own:
+                    row = rows[neighbour]
                     for channel in range(len(best)):
                         wins = -np.int32(row[channel] > best[channel])
                         holder[channel] = (neighbour & wins) | (holder[channel] & ~wins)

@@ -12,11 +12,8 @@ from raydent.teeth.tpnet.layers import SLOPE, EdgeConv, PointConv
 from raydent.training.job import Section
 
 # About a crown's radius, so that positions and normals are of one size.
-_UNIT_MM = 4.0
+UNIT_MM = 4.0
 MAX_POINTS = 4096
-KINDS = 17
-"""Unknown, then the eight upper and the eight lower teeth."""
-_KIND_CHANNELS = 8
 
 
 class Sizes(Section):
@@ -30,8 +27,6 @@ class Sizes(Section):
     code_width: PositiveInt = 1024
     head_widths: tuple[PositiveInt, ...] = (512, 256)
     dropout: float = Field(0.6, ge=0, lt=1)
-    refines: bool = False
-    """Be told whether the input's frame is a fair guess and what kind of tooth it is, and predict the error."""
 
     @model_validator(mode="after")
     def _enough_points(self) -> Self:
@@ -45,8 +40,6 @@ class Prediction(NamedTuple):
     """(crowns, 3, 3), tooth to input frame."""
     origin: Tensor
     """(crowns, 3) millimetres, in the input frame."""
-    log_error: Tensor | None
-    """(crowns,) logarithm of the rotation's expected error in radians, from a network that refines."""
 
 
 class TPNet(nn.Module):
@@ -56,33 +49,16 @@ class TPNet(nn.Module):
         self.backbone = Backbone(sizes)
         self.rotation_head = _head(sizes, [1, 0, 0, 1, 0, 0])
         self.origin_head = _head(sizes, [0, 0, 0])
-        self.error_head = _head(sizes, [-1]) if sizes.refines else None
-        self.kinds = (
-            nn.Embedding(KINDS, _KIND_CHANNELS + sizes.code_width, padding_idx=0) if sizes.refines else None
-        )
-        if self.kinds is not None:
-            self.kinds.weight.data[:, _KIND_CHANNELS:] = 0
 
-    def forward(self, points: Tensor, guessed: Tensor, kinds: Tensor) -> Prediction:
-        """`points` is (crowns, points, 6): millimetres from the crown's centre, then unit normals.
-
-        `guessed` is (crowns,): 1 where the points were turned into a fair guess of the tooth's frame.
-        `kinds` is (crowns,) integers under `KINDS`. Only a network that refines uses these two.
-        """
-        features = self.transform(torch.cat([points[..., :3] / _UNIT_MM, points[..., 3:]], 2))
-        if self.kinds is None:
-            code = self.backbone(features)
-        else:
-            for_points, for_code = self.kinds(kinds).tensor_split([_KIND_CHANNELS], 1)
-            hints = torch.cat([guessed[:, None], for_points], 1)[:, None].expand(-1, points.shape[1], -1)
-            code = self.backbone(torch.cat([features, hints], 2)) + for_code
+    def forward(self, points: Tensor) -> Prediction:
+        """`points` is (crowns, points, 6): millimetres from the crown's centre, then unit normals."""
+        code = self.backbone(self.transform(torch.cat([points[..., :3] / UNIT_MM, points[..., 3:]], 2)))
         # Half precision would round the answer to a quarter of a degree.
         with torch.autocast(points.device.type, enabled=False):
             code = code.to(points.dtype)
             return Prediction(
                 rotation=rotation_from_6d(self.rotation_head(code).view(-1, 3, 2)),
-                origin=self.origin_head(code) * _UNIT_MM,
-                log_error=None if self.error_head is None else self.error_head(code).squeeze(1),
+                origin=self.origin_head(code) * UNIT_MM,
             )
 
 
@@ -113,14 +89,12 @@ class Backbone(nn.Module):
         super().__init__()
         self.neighbours = sizes.neighbours
         block = EdgeConv if sizes.backbone == "edgeconv" else PointConv
-        self.blocks = nn.ModuleList(
-            block(*pair) for pair in pairwise((6 + sizes.refines * (1 + _KIND_CHANNELS), *sizes.widths))
-        )
+        self.blocks = nn.ModuleList(block(*pair) for pair in pairwise((6, *sizes.widths)))
         self.last = PointConv(sum(sizes.widths), sizes.code_width)
         self.project = _dense(2 * sizes.code_width, sizes.code_width)
 
     def forward(self, features: Tensor) -> Tensor:
-        outputs = []
+        features, outputs = graph.by_locality(features), []
         space = features[..., :3]  # the first graph is geometric, and the later ones learned
         for block in self.blocks:
             if isinstance(block, EdgeConv):

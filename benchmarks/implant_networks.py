@@ -1,0 +1,64 @@
+"""MSPENet and IRD at the paper's sizes against the same networks in plain eager float32. Needs no Ray.
+
+python -m benchmarks.implant_networks [--device cuda]
+"""
+
+import argparse
+import copy
+from functools import partial
+
+import torch
+from torch import nn
+
+from benchmarks.machine import finished, share_of_rate
+from benchmarks.timing import median_seconds, require, row
+from raydent.implants.inference import for_inference
+from raydent.implants.ird import network as ird
+from raydent.implants.mspenet import network as mspenet
+
+_FIELD_MM = 155.2
+
+
+def eager(network: nn.Module) -> nn.Module:
+    """With its batch norms as layers, and PyTorch's default layout of tensors."""
+    plain = copy.deepcopy(network).eval().to(memory_format=torch.contiguous_format)
+    for module in plain.modules():
+        if isinstance(module, mspenet.PatchEmbedding | mspenet.FactorizedAttention):
+            module.register_forward_hook(lambda _module, _inputs, maps: maps.contiguous())
+    return plain
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    device = options.device
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    # Which outputs are positions, and how many pixels one unit of them is.
+    for name, network, size_px, positions, unit_px in (
+        ("MSPENet", mspenet.MSPENet(mspenet.Sizes()), 512, (slice(None), slice(1, 3)), mspenet.STRIDE),
+        ("IRD", ird.IRD(ird.Sizes()), 640, (..., slice(0, 4)), 1),
+    ):
+        image = torch.randn(1, 1, size_px, size_px)
+        for norm in network.modules():
+            if isinstance(norm, nn.BatchNorm2d):
+                norm.momentum = 1.0
+        network(image)  # real statistics, or an untrained network's signal dies out on the way
+        forms = [
+            partial(each, image.to(device))
+            for each in (eager(network).to(device), for_inference(network, device))
+        ]
+        apart_mm = (forms[0]() - forms[1]())[positions].abs().max().item() * unit_px * _FIELD_MM / size_px
+        require(apart_mm < 0.1, f"{name}'s points, by {apart_mm:.2g} mm")
+        usual, ours = median_seconds(
+            [partial(finished, form, device) for form in forms], rounds=options.rounds
+        )
+        note = f"within {apart_mm:.1g} mm; {share_of_rate(forms[1], ours, device)}"
+        row(f"{name} paper, inference, a slice", 1000 * usual, 1000 * ours, "ms", note)
+
+
+if __name__ == "__main__":
+    main()

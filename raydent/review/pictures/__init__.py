@@ -1,0 +1,1 @@
+"""Pictures of a scan with its answer drawn in."""

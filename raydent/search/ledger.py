@@ -1,0 +1,56 @@
+"""A search's one record: a small file for each trial. All else is made from it, so a kill loses nothing."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import BaseModel
+
+from raydent.archive import storage
+from raydent.search.space import Point
+
+Status = Literal["running", "done", "pruned", "failed"]
+
+
+class Trial(BaseModel):
+    number: int
+    point: Point
+    seed: int
+    status: Status = "running"
+    message: str = ""
+    curve: dict[int, float] = {}
+    """The objective after each validated epoch."""
+    metrics: dict[str, float | None] = {}
+    seconds: float = 0
+    clock_s: float = 0
+    """How long the search had run when this trial ended."""
+
+    @property
+    def value(self) -> float | None:
+        return self.curve[max(self.curve)] if self.curve and self.status != "failed" else None
+
+
+class Ledger:
+    def __init__(self, output: str) -> None:
+        self._folder = storage.join(output, "trials")
+        names = [name for name in storage.names_in(self._folder) if name.endswith(".json")]
+        self._trials = [Trial(**storage.read_json(storage.join(self._folder, name))) for name in names]
+
+    def __iter__(self) -> Iterator[Trial]:
+        return iter(self._trials)
+
+    @property
+    def clock_s(self) -> float:
+        return max((trial.clock_s for trial in self), default=0)
+
+    def model(self, trial: Trial) -> str:
+        """The folder that a trial trains into."""
+        return storage.join(self._folder, f"{trial.number:05d}")
+
+    def add(self, point: Point, seed: int) -> Trial:
+        number = 1 + max((trial.number for trial in self), default=-1)
+        self._trials.append(trial := Trial(number=number, point=point, seed=seed))
+        self.save(trial)
+        return trial
+
+    def save(self, trial: Trial) -> None:
+        storage.write_json(f"{self.model(trial)}.json", trial.model_dump())
