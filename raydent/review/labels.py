@@ -10,10 +10,11 @@ import numpy as np
 
 from raydent.archive import storage
 from raydent.archive.listing import RESULTS_MARKER
-from raydent.archive.tables import Table, read_table
+from raydent.archive.tables import Table, clean_path, read_table
 from raydent.errors import UsageError
 from raydent.implants.labels import read_implant_labels
 from raydent.implants.volume import Axis
+from raydent.results.folder import Results
 from raydent.review import markups, proposals
 from raydent.review.proposals import AXIS, POSE, State
 from raydent.teeth.labels import Direction, ToothLabel, holds_poses, read_pose_labels
@@ -70,12 +71,10 @@ def read_labels(
     if url == MASKS:
         return Labels(from_masks=True)
     tables = _tables(storage.absolute(url))
+    results = Results(dirname(tables[0].name)) if tables else None
+    is_results = bool(results and results.url and storage.is_file(results.path(RESULTS_MARKER)))
     states = [
-        proposals.states(
-            table,
-            POSE if holds_poses(table) else AXIS,
-            is_results=storage.is_file(storage.join(dirname(table.name), RESULTS_MARKER)),
-        )
+        proposals.states(table, POSE if holds_poses(table) else AXIS, is_results=is_results)
         for table in tables
     ]
     labels = Labels(are_proposals=any(map(len, states)) and not any(state.any() for state in states))
@@ -83,6 +82,11 @@ def read_labels(
         raise UsageError(
             f"{url} holds only the model's own proposals: nobody has changed or accepted any. To accept one as it "
             "is, put yes in its `reviewed` cell, or lock its markup in Slicer"
+        )
+    if results and is_results:
+        answered = results.table("scans", ["scan", "fingerprint"]).to_pydict()
+        labels.fingerprints = dict(
+            zip(map(clean_path, answered["scan"]), answered["fingerprint"], strict=True)
         )
     for table, state in zip(tables, states, strict=True):
         _add_by_scan(table, "case", labels.cases)

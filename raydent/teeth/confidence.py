@@ -3,7 +3,7 @@
 from typing import Self
 
 import numpy as np
-from scipy.optimize import nnls
+from scipy.optimize import minimize
 
 from raydent.teeth import numbering
 from raydent.teeth.crowns import Crown
@@ -13,6 +13,8 @@ from raydent.training.job import Section
 _UNCERTAIN_DEG = 15.0  # the error that the paper takes as the limit of clinical use
 _OFF_ARCH_DEG = 50.0
 _AS_NUMBERED = 0.1
+# A few validation patients may hold no flip, and must not silence the signs of one.
+_LEAST_SLOPE = 0.1
 _SIZE_MARGIN = 1.25
 # Typical mesiodistal widths, from the central incisor back.
 _WIDTHS_MM = {
@@ -28,11 +30,16 @@ class Calibration(Section):
 
     @classmethod
     def fit(cls, doubts: np.ndarray, errors_deg: np.ndarray, extents_mm: np.ndarray) -> Self:
-        """Errors scatter in proportion to their size, so each is weighted by what the last fit expected of it."""
-        expected = np.ones(len(errors_deg))
-        for _ in range(8):
-            slopes = nnls(doubts / expected[:, None], errors_deg / expected)[0]
-            expected = np.maximum(doubts @ slopes, 0.1)
+        """By a gamma distribution's likelihood, since errors scatter in proportion to their size."""
+
+        def surprise(slopes: np.ndarray) -> tuple[float, np.ndarray]:
+            expected = doubts @ slopes
+            return np.sum(np.log(expected) + errors_deg / expected), (
+                expected - errors_deg
+            ) / expected**2 @ doubts
+
+        start = np.full(doubts.shape[1], errors_deg.mean() / doubts.sum(1).mean())
+        slopes = minimize(surprise, start, jac=True, bounds=[(_LEAST_SLOPE, None)] * len(start)).x
         return cls(
             degrees_per_doubt=slopes.tolist(),
             smallest_mm=(np.quantile(extents_mm, 0.01, axis=0) / _SIZE_MARGIN).tolist(),

@@ -40,7 +40,7 @@ class Estimates:
     origins: np.ndarray
     """(crowns, 3) millimetres from each crown's centre."""
     doubts: np.ndarray
-    """(crowns, n) signs of error, which calibration turns into degrees."""
+    """(crowns, n) signs of error, each roughly in degrees, which calibration weighs."""
     off_arch_deg: np.ndarray
     """The angle to the pose that the neighbours suggest; 0 with no neighbours."""
     as_numbered: np.ndarray
@@ -72,19 +72,20 @@ class Estimator:
         if (lone := np.flatnonzero(alone)).size:
             search.among(lone, search.rotations[None, lone], told[lone], pull=_PULL_OF_TPNET)
 
-        as_numbered = np.where(told > 0, expit(search.as_told), 1)
+        as_numbered = np.where(unnumbered := told == 0, 1, expit(search.as_told))
         told = np.where(search.as_told > _OVERRULED_LOGIT, told, 0)
         last, shares = _last_looks(looker, search.rotations, search.origins, told, votes)
         rotations = mean_rotation(last.rotations, shares.T)
         own_deg = (shares * np.degrees(np.exp(last.log_errors.clip(max=0)))).sum(0)
         doubts = [
             own_deg,
-            own_deg**2,
-            own_deg * (told == 0),
+            own_deg**2 / 5,
+            30 * (shares * expit(-last.as_told)).sum(0) ** 0.5 * unnumbered,
             (shares * angle_deg(last.rotations, rotations)).sum(0),
-            (shares * expit(-last.right_way)).sum(0),
-            search.dissent_deg,
-            1 - as_numbered,
+            90 * (shares * expit(-last.right_way)).sum(0),
+            10
+            * search.dissent_deg,  # flips are too rare to calibrate on, so even the least weight counts it in full
+            10 * (1 - as_numbered),
         ]
         off_arch_deg = np.where(alone, 0, angle_deg(mean_rotation(rotations[:, None], votes), rotations))
         origins = (shares[..., None] * last.origins).sum(0)

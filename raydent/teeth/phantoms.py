@@ -30,6 +30,8 @@ _LOWER = [
     (10.8, 10.3, 5.5, -16),
 ]
 
+_Grid = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
 
 @dataclass(frozen=True)
 class Arch:
@@ -57,37 +59,25 @@ def make_crown_mesh(fdi: int, rng: np.random.Generator, *, rings: int = 12) -> M
     # The gum rises between the teeth.
     drop = height * (1 - 0.35 * np.cos(around) ** 2)
     shape = _front_tooth if position <= 3 else _back_tooth
-    x, y, z = shape(fdi, down, across, outward, drop, rng)
+    x, y, z = shape(fdi, (down, across, outward, drop), rng)
     vertices = np.stack([x * width / 2, y * depth / 2, z], 2)
     vertices += 0.04 * np.sin(np.roll(vertices, 1, axis=2) + 1)  # no real crown is exactly symmetric
     vertices[..., 2] -= vertices[..., 2].max()
     return Mesh(vertices.reshape(-1, 3), _tube_faces(*down.shape))
 
 
-def _front_tooth(
-    fdi: int,
-    down: np.ndarray,
-    across: np.ndarray,
-    outward: np.ndarray,
-    drop: np.ndarray,
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _front_tooth(fdi: int, grid: _Grid, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """A blade, or a canine's spear: convex towards the lip, and hollow towards the tongue."""
+    down, across, outward, drop = grid
     x = across * np.minimum(1, 5 * down) ** 0.5 * (1 - 0.25 * down**2)
     y = outward * np.where(outward > 0, np.sin(1.7 * down) ** 0.8, 0.15 * down**0.4 + 0.85 * down**1.7)
     point = rng.uniform(1.6, 2.4) if fdi % 10 == 3 else rng.uniform(0.2, 0.6)
     return x, y, -drop * down**1.3 - point * x**2 * (1 - down)
 
 
-def _back_tooth(
-    fdi: int,
-    down: np.ndarray,
-    across: np.ndarray,
-    outward: np.ndarray,
-    drop: np.ndarray,
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _back_tooth(fdi: int, grid: _Grid, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     """A table of two or four cusps on bulging walls."""
+    down, across, outward, drop = grid
     is_molar = fdi % 10 > 5
     # Buccal and lingual. Only on a lower molar is the lingual the higher.
     heights = (

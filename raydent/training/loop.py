@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -16,7 +17,7 @@ from raydent.errors import RaydentError, UsageError
 from raydent.training import card, checkpoint, dataset, folder
 from raydent.training.dataset import Split
 from raydent.training.job import Job
-from raydent.training.protocol import Learner, Outcome
+from raydent.training.protocol import Batch, Learner, Outcome
 
 WORK = "unfinished"
 """The part of the output folder that is removed once the model is written."""
@@ -127,8 +128,7 @@ class Trainer:
         torch.manual_seed(int(rng.integers(1 << 62)))
         steps, total = self.run.steps_per_epoch, torch.zeros((), device=self.device)
         self.replica.train()
-        for step in range(steps):
-            batch = self.learner.augment(next(batches), rng)
+        for step, batch in enumerate(_one_ahead(lambda: self.learner.augment(next(batches), rng), steps)):
             batch = {name: tensor.to(self.device, non_blocking=True) for name, tensor in batch.items()}
             with torch.autocast(self.device.type, self.half, enabled=self.device.type == "cuda"):
                 loss = self.learner.loss(self.replica, batch)
@@ -182,3 +182,14 @@ class Trainer:
         )
         card.write(self.run.output, description, split, self.history, objective=self.learner.objective)
         folder.save(self.run.output, self.network, description)
+
+
+def _one_ahead(make: Callable[[], Batch], count: int) -> Iterator[Batch]:
+    """Each batch is made while the one before it is trained on."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(make)
+        for left in reversed(range(count)):
+            batch = coming.result()
+            if left:
+                coming = pool.submit(make)
+            yield batch

@@ -48,7 +48,7 @@ def draw_sites(volume: Volume, sites: list[Row], slices: list[Row], crown_slices
         panels = [_axial(volume, row, f"No site, slice {row['slice']}")[1].finished() for row in middles]
         return tiled(panels, across=True)
     shown = sorted(sites, key=lambda site: site["score"])[:MOST_SITES]
-    return tiled([_site(volume, site, slices, crown_slices) for site in shown], across=False)
+    return tiled([_site(volume, site, slices, crown_slices) for site in shown], across=shown[0]["dx"] is None)
 
 
 def window(grey: np.ndarray, like: np.ndarray) -> np.ndarray:

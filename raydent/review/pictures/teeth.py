@@ -108,7 +108,7 @@ def _view(
     for tooth in teeth:
         for axis, colour in zip(tooth.rotation.T, (RED, GREEN, BLUE), strict=True):
             through = -2 if colour == BLUE and len(teeth) == 1 else 0  # down the crown, to judge its lean by
-            panel.line(placed(tooth.origin + np.outer([through, 0.7], axis) * _AXIS_MM)[:, :2], colour)
+            panel.line(placed(tooth.origin + np.outer([through, 0.55], axis) * _AXIS_MM)[:, :2], colour)
         panel.dot(placed(tooth.origin)[:2], WHITE, 2.5)
         if len(teeth) > 1:
             beside = placed(tooth.origin + 1.6 * _AXIS_MM * tooth.rotation[:, 1])[:2]

@@ -1,6 +1,7 @@
 """A mesh file to its crowns: an arch if it is segmented, else a single tooth."""
 
 import re
+import statistics
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -117,7 +118,7 @@ def _labelled_faces(
 def _check_size(crowns: list[Crown], unit: str) -> None:
     if not crowns:
         raise ScanError(Reason.UNREADABLE, "it has no tooth surface: its faces have no area, or are all gum")
-    across_mm = float(np.median([crown.across_mm for crown in crowns]))
+    across_mm = statistics.median(crown.across_mm for crown in crowns)
     if _TOOTH_MM[0] <= across_mm <= _TOOTH_MM[1]:
         return
     if len(crowns) <= 2 and _TOOTH_MM[1] < across_mm < _LARGEST_ARCH_MM:

@@ -42,14 +42,14 @@ def _from_json(mesh: Mesh, path: Path) -> Segmentation | None:
 
 
 def _from_arrays(mesh: Mesh) -> Segmentation | None:
+    names = {re.sub(r"[^a-z]", "", name.lower()): name for name in (*mesh.vertex_arrays, *mesh.face_arrays)}
     for wanted, numbering in _ARRAYS.items():
-        for arrays in (mesh.face_arrays, mesh.vertex_arrays):
-            for name, values in arrays.items():
-                if re.sub(r"[^a-z]", "", name.lower()) == wanted:
-                    labels = _whole_numbers(values, f"the array {name}")
-                    return Segmentation(
-                        labels if arrays is mesh.face_arrays else _per_face(mesh, labels, name), numbering
-                    )
+        if (name := names.get(wanted)) is not None:
+            on_faces = name in mesh.face_arrays
+            labels = _whole_numbers(
+                (mesh.face_arrays if on_faces else mesh.vertex_arrays)[name], f"the array {name}"
+            )
+            return Segmentation(labels if on_faces else _per_face(mesh, labels, name), numbering)
     return None
 
 
