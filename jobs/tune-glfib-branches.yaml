@@ -2,9 +2,10 @@
 network: mspenet
 dataset: datasets/cbct-phantoms
 output: searches/glfib-branches
-epochs: 8
-max_steps_per_epoch: 75
-validate_every: 4
+epochs: 4
+max_steps_per_epoch: 100
+validate_every: 2
+looks_twice: false
 view: {crop_px: 64}
 augment: {on_site_share: 0.8, shift_mm: 22}
 model: {width: 8, decoder_widths: [32, 24, 16]}

@@ -2,8 +2,8 @@
 network: tpnet
 dataset: datasets/arches
 output: searches/loss-weights
-epochs: 24
-validate_every: 3
+epochs: 32
+validate_every: 4
 model:
   points: 64
 refiner_width: 64

@@ -10,6 +10,8 @@ from raydent.implants.orientation import transform
 from raydent.implants.survey import Survey
 
 ROOTWARD = {"upper": 1, "lower": -1}
+GAP_SHOWS_MM = (1.0, 13.0)
+"""Depths below the biting surface. Among the cusps and far down the roots, a gap says little about an axis."""
 
 _BIN_MM, _BLUR_MM = 0.5, 0.7
 _HEIGHTS_MM = np.arange(-28, 28 + _BIN_MM, _BIN_MM)

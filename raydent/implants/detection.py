@@ -16,17 +16,25 @@ _PIXELS_PER_PASS = {"cpu": 2**17, "cuda": 2**23}
 
 def find_regions(ird: nn.Module, windows: Sequence[Window]) -> list[np.ndarray]:
     """For each window, (box, 5) centres, sizes and scores in order of falling score."""
+    outputs = _run(ird, [window.pixels for window in windows])
     return [
         np.column_stack([window.to_slice(found[:, :2]), found[:, 2:4] @ window.linear, found[:, 4]])
-        for window, found in zip(windows, boxes.decode(_run(ird, windows)), strict=True)
+        for window, found in zip(windows, boxes.decode(outputs), strict=True)
     ]
 
 
 def find_points(
-    mspenet: nn.Module, windows: Sequence[Window], regions: Sequence[np.ndarray] | None = None
+    mspenet: nn.Module,
+    windows: Sequence[Window],
+    regions: Sequence[np.ndarray] | None = None,
+    *,
+    twice: bool = False,
 ) -> list[np.ndarray]:
     """For each window, (point, 3) columns, rows and scores: peaks of the heatmap times the regions' mask."""
-    outputs = _run(mspenet, windows).float().cpu()
+    outputs = _run(mspenet, [window.pixels for window in windows]).float().cpu()
+    if twice:
+        mirrored = _run(mspenet, [window.pixels[:, ::-1] for window in windows]).float().cpu().flip(3)
+        outputs = (outputs + mirrored * torch.tensor([1, -1, 1])[:, None, None]) / 2
     heats, offsets = outputs[:, 0].sigmoid().numpy(), outputs[:, 1:].numpy()
     centres_px = heatmap.cell_centres_px(heats.shape[1])
     points = []
@@ -38,8 +46,8 @@ def find_points(
 
 
 @torch.inference_mode()
-def _run(network: nn.Module, windows: Sequence[Window]) -> Tensor:
+def _run(network: nn.Module, squares: Sequence[np.ndarray]) -> Tensor:
     device = next(network.parameters()).device
-    images = as_batch(window.pixels for window in windows).to(device)
-    count = max(_PIXELS_PER_PASS[device.type] // windows[0].pixels.size, 1)
+    images = as_batch(squares).to(device)
+    count = max(_PIXELS_PER_PASS[device.type] // squares[0].size, 1)
     return torch.cat([network(part) for part in images.split(count)])

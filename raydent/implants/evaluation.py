@@ -28,7 +28,7 @@ def evaluate_implants(tables: dict[str, pa.Table], labels: dict[str, list[Axis]]
     """
     cbct = tables["scans"].filter((pc.field("status") == "done") & (pc.field("kind") == "cbct"))
     done = {clean_path(scan): scan for scan in cbct["scan"].to_pylist()}
-    crown = _ByScan(tables["crown_slices"], "slice jaw point normal")
+    crown = _ByScan(tables["crown_slices"], "slice bite point normal")
     details = [
         crown,
         _ByScan(tables["slices"].filter(pc.field("source") == "predicted"), "slice score point"),

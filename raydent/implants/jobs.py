@@ -34,6 +34,8 @@ class MSPENetJob(SliceJob):
     """Of the heatmap's Gaussian."""
     offset_weight: NonNegativeFloat = 1
     """Of the offsets' loss, against the heatmap's."""
+    looks_twice: bool = False
+    """Average its answer for each slice with that for the slice's mirror image."""
 
 
 class IRDJob(SliceJob):
@@ -91,6 +93,7 @@ def mspenet_compact() -> dict[str, Any]:
         },
         "sigma_mm": 1.6,
         "offset_weight": 3,
+        "looks_twice": True,
     }
 
 

@@ -113,7 +113,8 @@ class MSPENetLearner(_SliceLearner):
     def _detect(self, network: nn.Module, windows: list[Window]) -> tuple[list[np.ndarray], float]:
         side_px = POINT_BOX_MM / PIXEL_MM
         return [
-            np.insert(points, [2, 2], side_px, axis=1) for points in find_points(network, windows)
+            np.insert(points, [2, 2], side_px, axis=1)
+            for points in find_points(network, windows, twice=self.job.looks_twice)
         ], side_px
 
 

@@ -4,17 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raydent.implants.bite import ROOTWARD
+from raydent.implants.bite import GAP_SHOWS_MM, ROOTWARD
 from raydent.implants.centre_line import CentreLine, fit_centre_line
 from raydent.implants.slices import CROWN_BAND_MM, CrownSlices
 
 _CROWN_LEVEL_MM = 4.0
-# Among the cusps and far down the roots, what looks like a gap says little about the axis.
-_USEFUL_DEPTHS_MM = (1.0, 13.0)
 _REACH_MM, _REACH_PER_MM = 1.5, 0.35
 _LEAST_SPACING_MM = 3.5
 # A mean over the band includes slices in which even a true gap hardly shows.
-_BAND_ALLOWANCE = 0.8
+_BAND_ALLOWANCE = 0.85
 _SURE_WITHIN_DEG = 5.0
 _STEEPEST_DEG = 35.0
 
@@ -63,7 +61,7 @@ def link(points: list[Point], slices: CrownSlices, *, threshold: float) -> list[
 
 def _by_jaw(points: list[Point], slices: CrownSlices) -> dict[str | None, list[Point]]:
     """By each point's own depth, since one slice of a tilted head can meet both jaws."""
-    bite, (least, most) = slices.bite, _USEFUL_DEPTHS_MM
+    bite, (least, most) = slices.bite, GAP_SHOWS_MM
     if bite is None:
         return {None: points}
     return {

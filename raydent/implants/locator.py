@@ -4,6 +4,7 @@ import numpy as np
 from torch import nn
 
 from raydent.archive import storage
+from raydent.implants.bite import ROOTWARD
 from raydent.implants.detection import find_points, find_regions
 from raydent.implants.grid import Row, named
 from raydent.implants.inference import for_inference
@@ -32,9 +33,12 @@ class Locator:
         boxes, masks = [np.empty((0, 5))] * len(slices.images), None
         if self._regions is not None:
             boxes, masks = self._regions.find(slices)
+        found = find_points(
+            self._mspenet, _windows(slices, self._job.view), masks, twice=self._job.looks_twice
+        )
         points = [
             Point(image, slices.to_patient(image, peak[:2]), float(peak[2]))
-            for image, peaks in enumerate(find_points(self._mspenet, _windows(slices, self._job.view), masks))
+            for image, peaks in enumerate(found)
             for peak in peaks
         ]
         sites = link(points, slices, threshold=self._threshold)
@@ -50,7 +54,7 @@ class Locator:
         return {
             "implants": implants,
             "slices": [row for rows in in_slices for row in rows],
-            "crown_slices": [_crown_slice_row(image, found, slices) for image, found in enumerate(boxes)],
+            "crown_slices": [_crown_slice_row(image, own, slices) for image, own in enumerate(boxes)],
         }
 
 
@@ -97,4 +101,13 @@ def _crown_slice_row(image: int, boxes: np.ndarray, slices: CrownSlices) -> Row:
         for box in boxes
     ]
     plane = named("x y z", centre) | named("nx ny nz", slices.normal)
-    return {"slice": slices.grid.slice_at(centre), "jaw": slices.jaws[image], **plane, "regions": regions}
+    bite = slices.bite and named("x y z nx ny nz", np.r_[slices.bite.origin, slices.bite.up]) | {
+        f"{jaw}_mm": slices.bite.surfaces_mm.get(jaw) for jaw in ROOTWARD
+    }
+    return {
+        "slice": slices.grid.slice_at(centre),
+        "jaw": slices.jaws[image],
+        **plane,
+        "bite": bite,
+        "regions": regions,
+    }

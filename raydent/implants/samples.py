@@ -31,7 +31,7 @@ class Sample:
 
 def training_rows(slices: CrownSlices, axes: list[Axis]) -> list[dict[str, Any]]:
     """One row a slice. An axis is a target in its own jaw; no axes means that the scan has no site."""
-    planes = CrownPlanes(slices.origins, np.array(slices.jaws), slices.normal)
+    planes = CrownPlanes(slices.origins, slices.normal, slices.bite)
     sites_px: list[list[float]] = [[] for _ in slices.images]
     for axis in axes:
         for index, point in zip(*planes.targets(axis), strict=True):

@@ -38,7 +38,7 @@ class Tally:
 
 
 def score_scan(tally: Tally, axes: list[Axis], crown: Rows, points: Rows, regions: Rows, sites: Rows) -> None:
-    planes = CrownPlanes(crown["point"], crown["jaw"], crown["normal"][0])
+    planes = CrownPlanes.from_table(crown["point"], crown["normal"][0], crown["bite"][0])
     crossed = [planes.targets(axis) for axis in axes]
     target_slices = crown["slice"][np.concatenate([np.empty(0, int), *(own for own, _ in crossed)])]
     targets = planes.in_plane(np.concatenate([np.empty((0, 3)), *(where for _, where in crossed)]))

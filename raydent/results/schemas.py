@@ -53,6 +53,7 @@ CROWN_SLICES = pa.schema(
         ("slice", pa.int32()),
         *_texts("jaw"),
         *_floats("x y z nx ny nz"),
+        ("bite", pa.struct(_floats("x y z nx ny nz upper_mm lower_mm"))),
         ("regions", pa.list_(pa.struct(_floats("x y z width_mm height_mm score")))),
     ]
 )

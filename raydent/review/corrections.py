@@ -127,9 +127,7 @@ class Corrections:
         some = self._given.some_sites.get(name) or SomeSites(self._given.implants[name], [])
         crown = record["crown_slices"]
         normal = np.array([crown[0][name] for name in ("nx", "ny", "nz")])
-        planes = CrownPlanes(
-            np.array(list(map(_point, crown))), np.array([each["jaw"] for each in crown]), normal
-        )
+        planes = CrownPlanes.from_table(np.array(list(map(_point, crown))), normal, crown[0]["bite"])
         if any(np.linalg.norm(axis.point - planes.points.mean(0)) > _SITE_WITHIN_MM for axis in some.axes):
             self.notes["corrected scan(s) have a site far from the arch, and are not used"].append(name)
             return
@@ -150,7 +148,7 @@ def _site(axis: Axis, planes: CrownPlanes) -> Row:
         "site": int(axis.site) if axis.site.isdecimal() and len(axis.site) < 9 else None,
         **named("x y z", axis.point),
         **named("dx dy dz", direction),
-        "jaw": jaw and str(jaw),
+        "jaw": jaw,
         "score": 1.0,
         "flags": [],
         "reviewed": True,

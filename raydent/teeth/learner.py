@@ -53,7 +53,7 @@ class TPNetLearner:
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
         prediction, steps = network(batch)
         losses = pose_loss(prediction, batch["rotation"], batch["origin"], self.job.loss)
-        return sum((refiner_loss(*step, batch, self.job.loss) for step in steps), losses).mean()
+        return sum((refiner_loss(start, end, batch, self.job.loss) for start, end in steps), losses).mean()
 
     def validate(self, network: Any, rows: pa.Table) -> list[Outcome]:
         """As `annotate` would answer: each crown in its arch and, where that differs, alone with no number."""

@@ -1,6 +1,6 @@
 """One pass of either network over some of a scan's crowns, with NumPy arrays in and out."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,9 +21,9 @@ class Poses(NamedTuple):
     as_told: np.ndarray
     identities: np.ndarray
 
-    def pick(self, tries: np.ndarray) -> Self:
+    def pick(self, tries: np.ndarray) -> "Poses":
         """By (..., crowns) numbers of tries."""
-        return self._make(field[tries, np.arange(tries.shape[-1])] for field in self)
+        return Poses(*(field[tries, np.arange(tries.shape[-1])] for field in self))
 
 
 class Looker:

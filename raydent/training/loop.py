@@ -47,7 +47,8 @@ class Run:
 
     def batches(self, first_epoch: int) -> Iterator[pa.Table]:
         """For one worker with no Ray: the same batches that Ray Data would feed it."""
-        shards, size, left = self.split.train, self.job.batch_size, []
+        shards, size = self.split.train, self.job.batch_size
+        left: list[pa.Table] = []
         groups = dataset.group_count(shards, workers=1)
         for epoch, group in ((epoch, group) for epoch in count(first_epoch) for group in range(groups)):
             rows = dataset.shuffled_group(shards, group, of=groups, seed=[self.job.seed, epoch])

@@ -28,14 +28,16 @@ class Results:
     def vector(self, names, values):
         return dict(zip(names.split(), self.turn.apply(np.array(values, float)), strict=True))
 
-    def scan(self, scan, bands=BANDS, status="done"):
+    def scan(self, scan, bands=BANDS, status="done", up=UP):
         self.rows["scans"].append({"scan": scan, "kind": "cbct", "status": status})
+        bite = self.vector("x y z", (-5, 9, 16.5)) | self.vector("nx ny nz", up)
+        bite |= {f"{jaw}_mm": {"upper": 1, "lower": -1}.get(jaw) for jaw in bands}
         for jaw, heights in bands.items():
             for z in heights:
                 plane = self.vector("x y z", (-5, 9, z)) | self.vector("nx ny nz", -UP)
                 regions = self.regions[scan, z] = []
                 self.rows["crown_slices"].append(
-                    {"scan": scan, "slice": z, "jaw": jaw, "regions": regions} | plane
+                    {"scan": scan, "slice": z, "jaw": jaw, "bite": jaw and bite, "regions": regions} | plane
                 )
 
     def point(self, scan, x, y, z, score=0.9, source="predicted"):
@@ -140,6 +142,17 @@ def test_a_label_in_a_jaw_that_was_not_found_is_missed():
     results.site("a", (30, 40, 21), UP, "upper")
     figures = results.against({"a": [LOWER]})
     assert_figures(figures, labelled_points=0, sites_without_slices=1, sites_missed=1, false_sites=1)
+
+
+def test_in_a_tilted_head_a_labels_slices_are_those_that_meet_its_own_crowns():
+    results = Results()
+    results.scan("a", up=Rotation.from_euler("x", 12, degrees=True).apply(UP))
+    # 40 mm behind the middle the bite is 8.5 mm higher, so a lower molar's crown lies in the "upper" slices.
+    for z in BANDS["upper"]:
+        results.point("a", 0, 49, z)
+    results.site("a", (0, 49, 20))
+    figures = results.against({"a": [Axis("37", np.array([0, 49, 20.0]), UP)]})
+    assert_figures(figures, sites_found=1, false_sites=0, labelled_points=6, within_1mm=0.5)
 
 
 def test_a_lone_slice_has_no_jaw_and_no_axis():

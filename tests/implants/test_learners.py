@@ -28,7 +28,10 @@ def test_an_axis_is_a_target_in_its_own_jaw_whatever_its_sign():
     for axis in axes:
         for index, sample in enumerate(read_samples(rows_of([Axis("1", axis.point, -axis.direction)]))):
             assert np.array_equal(sample.image, slices.images[index])
-            assert len(sample.sites_px) == (slices.jaws[index] == jaw_of(axis))
+            on_axis = (
+                axis.point + axis.direction * (slices.origins[index] - axis.point)[2] / axis.direction[2]
+            )
+            assert len(sample.sites_px) == (1 <= slices.bite.depth_mm(on_axis, jaw_of(axis)) <= 13)
             assert all(off_axis_mm(point, axis) < 1e-3 for point in slices.to_patient(index, sample.sites_px))
 
 

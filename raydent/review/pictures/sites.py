@@ -28,7 +28,7 @@ class _Plane:
         self.size, self.pixel_mm = np.array([width_px, _HEIGHT_PX]), height_mm / _HEIGHT_PX
 
     def grey(self, volume: Volume) -> np.ndarray:
-        offsets_mm = (np.indices(self.size).T - (self.size - 1) / 2) * self.pixel_mm
+        offsets_mm = (np.indices(self.size.tolist()).T - (self.size - 1) / 2) * self.pixel_mm
         indices = transform(np.linalg.inv(volume.index_to_patient), self.middle + offsets_mm @ self.axes)[
             ..., ::-1
         ]
