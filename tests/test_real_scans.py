@@ -67,6 +67,4 @@ def test_other_programs_files(real_data, tmp_path):
         outward /= np.linalg.norm(outward, axis=1, keepdims=True)
         is_right = (z @ z.mean(0) > 0.5) & ((y * outward).sum(1) > 0.4)
         flipped += [row for row, right in zip(rows, is_right, strict=True) if not right]
-    # The starter gets two of the lone, closed upper molars wrong. It must at least say that it is unsure.
-    assert len(flipped) <= 2
-    assert all(row["scan"].startswith("closed") and "uncertain" in row["flags"] for row in flipped)
+    assert not flipped
