@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import partial
 
 import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.timing import seconds
+from raydent.teeth.tpnet.products import linear
 
 
 def finished(work: Callable[[], object], device: str) -> None:
@@ -17,23 +18,22 @@ def finished(work: Callable[[], object], device: str) -> None:
         torch.cuda.synchronize()
 
 
-@cache
-def matmul_rate(device: str) -> float:
-    """Float32 operations a second, at best."""
+def matmul_rate(device: str, dtype: torch.dtype) -> float:
+    """Operations a second, at best, by the faster of torch's two libraries."""
     size = 8192 if device == "cuda" else 1024
-    square, product = torch.randn(2, size, size, device=device)
-    times = [
-        seconds(lambda: finished(lambda: torch.mm(square, square, out=product), device)) for _ in range(10)
-    ]
-    return 2 * size**3 / min(times)
+    square = torch.randn(size, size, device=device, dtype=dtype)
+    products = [partial(finished, partial(each, square, square), device) for each in (torch.mm, linear)]
+    return 2 * size**3 / min(map(seconds, 10 * products))
 
 
-def share_of_rate(work: Callable[[], object], taken_s: float, device: str) -> str:
+def share_of_rate(
+    work: Callable[[], object], taken_s: float, device: str, dtype: torch.dtype = torch.float32
+) -> str:
     """From the multiplications that are really done, so that saving some does not raise it."""
     with FlopCounterMode(display=False) as counter:
         work()
-    rate = matmul_rate(device)
-    return f"{counter.get_total_flops() / taken_s / rate:.0%} of {rate / 1e9:.0f} GFLOP/s"
+    rate = matmul_rate(device, dtype)
+    return f"{counter.get_total_flops() / taken_s / rate:.0%} of {rate / 1e9:.0f} GFLOP/s in {dtype}"
 
 
 def peak_megabytes(work: Callable[[], object], device: str) -> float:

@@ -1,9 +1,9 @@
-# TP-Net's λ1, λ2 and λ3. Of the 27 points, 19 differ by more than a common factor. docs/tuning.md has the results.
+# TP-Net's λ1, λ2 and λ3. Of the 27 points, 19 differ by more than a common factor. Results: docs/tuning-results.md.
 network: tpnet
 dataset: datasets/arches
 output: searches/loss-weights
-epochs: 32
-validate_every: 4
+epochs: 48
+validate_every: 3
 model:
   points: 64
 refiner_width: 64

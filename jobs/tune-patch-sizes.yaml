@@ -1,4 +1,4 @@
-# MSPENet's patch sizes: each of 5 to 10 alone, and their 20 sets of three. docs/tuning.md has the results.
+# MSPENet's patch sizes: each of 5 to 10 alone, and their 20 sets of three. Results: docs/tuning-results.md.
 network: mspenet
 dataset: datasets/cbct-phantoms
 output: searches/patch-sizes

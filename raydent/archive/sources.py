@@ -15,16 +15,16 @@ from raydent.archive.options import ReadOptions
 Format = Literal["mesh", "volume", "dicom", "pictures"]
 
 _MESHES = {"stl", "ply", "obj", "off", "vtp", "vtk"}
-_VOLUMES = {"nii", "nii.gz", "nrrd", "nhdr", "mha", "mhd"}
+VOLUMES = {"nii", "nii.gz", "nrrd", "nhdr", "mha", "mhd"}
 _DETACHED_HEADERS = {"nhdr", "mhd"}
 _RAW_DATA = {"raw", "zraw", "raw.gz"}
-_PICTURES = {"png", "jpg", "jpeg"}
+PICTURES = {"png", "jpg", "jpeg"}
 # DICOM comes under any suffix or none, so it is easier to say what it is not.
 _NOT_DICOM_SUFFIXES = """
     7z app avi bak bat bmp cfg chm config css csv db dll doc docx dylib exe gif gz htm html ico inf ini jar js json
     lnk log md mov mp4 msi mtl npy npz parquet pdf py rar rtf sh so tar tif tiff tsv txt xls xlsx xml yaml yml zip
 """
-_NOT_DICOM = _MESHES | _VOLUMES | _RAW_DATA | _PICTURES | set(_NOT_DICOM_SUFFIXES.split())
+_NOT_DICOM = _MESHES | VOLUMES | _RAW_DATA | PICTURES | set(_NOT_DICOM_SUFFIXES.split())
 _MASK_NAME = re.compile(r"(?:(.+)[ _.-])?(?:mask|labels?|seg|cylinder)", re.IGNORECASE)
 _FEWEST_IN_A_STACK = 8
 
@@ -82,11 +82,11 @@ def group_folder(folder: str, files: list[File]) -> list[Source]:
         Source(printable(file.path), "mesh", (file,), sidecars.get(_stem(file).casefold()))
         for file in having(_MESHES)
     ]
-    sources += _volumes(having(_VOLUMES), having(_RAW_DATA))
+    sources += _volumes(having(VOLUMES), having(_RAW_DATA))
     name = printable(folder) or "."
     if maybe_dicom := having(set(by_suffix) - _NOT_DICOM):
         sources.append(Source(name, "dicom", tuple(maybe_dicom)))
-    groups = _picture_groups(having(_PICTURES))
+    groups = _picture_groups(having(PICTURES))
     for group in groups:
         whole_folder = len(groups) == 1 and len(group) > 1 and not maybe_dicom
         sources.append(Source(name if whole_folder else printable(group[0].path), "pictures", group))

@@ -47,7 +47,6 @@ def find_points(
 
 @torch.inference_mode()
 def _run(network: nn.Module, squares: Sequence[np.ndarray]) -> Tensor:
-    device = next(network.parameters()).device
-    images = as_batch(squares).to(device)
-    count = max(_PIXELS_PER_PASS[device.type] // squares[0].size, 1)
+    images = as_batch(squares).to(next(network.parameters()))
+    count = max(_PIXELS_PER_PASS[images.device.type] // squares[0].size, 1)
     return torch.cat([network(part) for part in images.split(count)])

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raydent.archive.tables import clean_path
 from raydent.implants.precision import RECALL_LEVELS, average_precision, precision_curve
 from raydent.implants.scoring import Rows, Tally, score_scan
 from raydent.implants.volume import Axis
+from raydent.results.schemas import IS_DONE_CBCT
 
 _VECTORS = {
     "point": ("x", "y", "z"),
@@ -26,8 +26,7 @@ def evaluate_implants(tables: dict[str, pa.Table], labels: dict[str, list[Axis]]
     Only scans that are both labelled and done are scored. Shares run from 0 to 1, and a figure with
     nothing to be measured on is None.
     """
-    cbct = tables["scans"].filter((pc.field("status") == "done") & (pc.field("kind") == "cbct"))
-    done = {clean_path(scan): scan for scan in cbct["scan"].to_pylist()}
+    done = set(tables["scans"].filter(IS_DONE_CBCT)["scan"].to_pylist())
     crown = _ByScan(tables["crown_slices"], "slice bite point normal")
     details = [
         crown,
@@ -35,17 +34,17 @@ def evaluate_implants(tables: dict[str, pa.Table], labels: dict[str, list[Axis]]
         _ByScan(_regions(tables["crown_slices"]), "slice score point size"),
         _ByScan(tables["implants"], "jaw score point direction"),
     ]
-    scored = sorted(scan for scan in labels if done.get(scan) in crown.rows_of)
+    scored = sorted(done & labels.keys() & crown.rows_of.keys())
     tally = Tally()
     for scan in scored:
-        score_scan(tally, labels[scan], *(table[done[scan]] for table in details))
+        score_scan(tally, labels[scan], *(table[scan] for table in details))
 
     unanswered = sorted(labels.keys() - scored)
     figures = {
         "scans": len(scored),
         "scans_without_result": len(unanswered),
         "sites_without_result": sum(len(labels[scan]) for scan in unanswered),
-        "scans_without_labels": len(done.keys() - labels.keys()),
+        "scans_without_labels": len(done - labels.keys()),
         **_slice_figures(tally),
         **_site_figures(tally, len(scored)),
     }

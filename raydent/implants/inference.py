@@ -5,6 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
+# A smaller network is quick anyway, and gives the same answers on every processor.
+_BFLOAT16_PARAMETERS = 4_000_000
 # Under this, transforming the tiles costs more than it saves.
 _WINOGRAD_CHANNELS = 64
 # Lavin and Gray's F(4x4, 3x3), arXiv 1509.09308: the transforms of a tile, a kernel and their product.
@@ -22,22 +24,29 @@ _TILES_AT_ONCE = 200
 
 
 def for_inference(network: nn.Module, device: str) -> nn.Module:
-    """Batch norms are merged into their convolutions. On a CPU, the wide 3x3 ones take Winograd's form."""
-    for layers in [
-        module
-        for module in network.eval().requires_grad_(False).modules()
-        if isinstance(module, nn.Sequential)
-    ]:
-        first, second = [*layers, None][:2]
-        if isinstance(first, nn.Conv2d | nn.ConvTranspose2d) and isinstance(second, nn.BatchNorm2d):
-            fused = fuse_conv_bn_eval(first, second, transpose=first.transposed)
-            plain = (fused.kernel_size, fused.stride, fused.groups) == ((3, 3), (1, 1), 1)
-            wide = min(fused.in_channels, fused.out_channels) >= _WINOGRAD_CHANNELS
-            layers[0], layers[1] = (
-                Winograd(fused) if device == "cpu" and plain and wide else fused,
-                nn.Identity(),
-            )
-    return network.to(device)
+    """Batch norms are merged into their convolutions. Give it inputs of its parameters' type.
+
+    On a CPU, a large network runs in bfloat16 if the processor has it, and else its wide layers in Winograd's form.
+    """
+    in_bfloat16 = device == "cpu" and _gains_from_bfloat16(network)
+    for layers in list(network.eval().requires_grad_(False).modules()):
+        if isinstance(layers, nn.Sequential) and len(layers) > 1:
+            _fold(layers, winograd=device == "cpu" and not in_bfloat16)
+    return network.to(device, torch.bfloat16 if in_bfloat16 else torch.float32)
+
+
+def _gains_from_bfloat16(network: nn.Module) -> bool:
+    is_large = sum(weights.numel() for weights in network.parameters()) >= _BFLOAT16_PARAMETERS
+    return is_large and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def _fold(layers: nn.Sequential, *, winograd: bool) -> None:
+    convolution, norm = layers[0], layers[1]
+    if isinstance(convolution, nn.Conv2d | nn.ConvTranspose2d) and isinstance(norm, nn.BatchNorm2d):
+        fused = fuse_conv_bn_eval(convolution, norm, transpose=convolution.transposed)
+        plain = (fused.kernel_size, fused.stride, fused.groups) == ((3, 3), (1, 1), 1)
+        wide = min(fused.in_channels, fused.out_channels) >= _WINOGRAD_CHANNELS
+        layers[0], layers[1] = Winograd(fused) if winograd and plain and wide else fused, nn.Identity()
 
 
 class Winograd(nn.Module):

@@ -51,6 +51,10 @@ class _Selection:
     sites: pa.Table
 
     @property
+    def volumes(self) -> list[str]:
+        return list(self.scans.filter(schemas.IS_DONE_CBCT)["scan"].to_pylist())
+
+    @property
     def counts(self) -> dict[str, int]:
         return {"scans": len(self.scans), "teeth": len(self.teeth), "implant sites": len(self.sites)}
 
@@ -91,9 +95,7 @@ def _as_labels(table: pa.Table, scans: pa.Table, numbers: Sequence[str]) -> pa.T
 
 
 def _csv(results: Results, chosen: _Selection, out: str) -> Exported:
-    volumes = chosen.scans.filter((pc.field("kind") == "cbct") & (pc.field("status") == "done"))[
-        "scan"
-    ].to_pylist()
+    volumes = chosen.volumes
     without = sorted(set(volumes) - set(chosen.sites["scan"].to_pylist()))
     blank = pa.Table.from_pylist([{"scan": scan, "reviewed": False} for scan in without], schemas.IMPLANTS)
     written = {
@@ -145,9 +147,7 @@ def _coco(results: Results, chosen: _Selection, out: str) -> Exported:
     from raydent.review.coco import Coco
     from raydent.review.pictures.orders import CrownImages
 
-    volumes = chosen.scans.filter((pc.field("kind") == "cbct") & (pc.field("status") == "done"))[
-        "scan"
-    ].to_pylist()
+    volumes = chosen.volumes
     if not volumes:
         raise UsageError(f"COCO is for CBCT slices, and none of these scans in {results.url} is a CBCT scan")
     orders = [

@@ -1,6 +1,7 @@
 """The published tables. `docs/results.md` explains each column."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 FORMAT_VERSION = 1
 
@@ -17,6 +18,7 @@ _FLAGS = ("flags", pa.list_(pa.string()))
 _REVIEWED = ("reviewed", pa.bool_())
 
 SCANS = pa.schema(_texts("scan case kind status reason message run fingerprint"))
+IS_DONE_CBCT = (pc.field("kind") == "cbct") & (pc.field("status") == "done")
 TEETH = pa.schema(
     [
         *_texts("scan label"),

@@ -83,8 +83,8 @@ class Estimator:
             30 * (shares * expit(-last.as_told)).sum(0) ** 0.5 * unnumbered,
             (shares * angle_deg(last.rotations, rotations)).sum(0),
             90 * (shares * expit(-last.right_way)).sum(0),
-            10
-            * search.dissent_deg,  # flips are too rare to calibrate on, so even the least weight counts it in full
+            # Flips are too rare to calibrate on, so even the least weight counts this in full.
+            10 * search.dissent_deg,
             10 * (1 - as_numbered),
         ]
         off_arch_deg = np.where(alone, 0, angle_deg(mean_rotation(rotations[:, None], votes), rotations))
@@ -122,9 +122,8 @@ class _Search:
             found.right_way + again.right_way + last.right_way + last.as_told + _pulled(last, frames[0], pull)
         )
         self._keep(crowns, best := last.pick(scores.argmax(0)))
-        dissent_deg = (softmax(scores / _OVERCONFIDENCE, 0) * angle_deg(last.rotations, best.rotations)).sum(
-            0
-        )
+        chances = softmax(scores / _OVERCONFIDENCE, 0)
+        dissent_deg = (chances * angle_deg(last.rotations, best.rotations)).sum(0)
         self.dissent_deg[crowns] = np.maximum(self.dissent_deg[crowns], dissent_deg)
 
     def _refine(self, crowns: np.ndarray, starts: np.ndarray, told: np.ndarray) -> Poses:

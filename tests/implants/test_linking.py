@@ -14,7 +14,9 @@ def stack(up=(0, 0, 1)):
     matrices = np.array([[[0.3, 0, 0], [0, 0.3, 0], [0, 0, height]] for height in HEIGHTS_MM])
     bite = Bite(np.zeros(3), np.array(up) / np.linalg.norm(up), {"upper": 0.0, "lower": 0.0})
     jaws = ("lower",) * 8 + ("upper",) * 8
-    return CrownSlices(np.zeros((16, 1, 1)), matrices, np.zeros(2), jaws, bite, Grid(np.eye(4), (1, 1, 1)), ())
+    return CrownSlices(
+        np.zeros((16, 1, 1)), matrices, np.zeros(2), jaws, bite, Grid(np.eye(4), (1, 1, 1)), ()
+    )
 
 
 def column(x, images, *, y=0.0, slope=0.0, score=0.8):

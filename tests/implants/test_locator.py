@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from raydent.errors import UsageError
+from raydent.implants import inference
 from raydent.implants.locator import Locator
 from raydent.implants.reading import read_volume
 from raydent.implants.slices import crown_slices
@@ -83,6 +84,16 @@ def test_rows_fit_the_published_tables_and_repeat_exactly():
     for name, rows in clean().items():
         named = [{"scan": "a"} | row for row in rows]
         assert pa.Table.from_pylist(named, DETAILS[name]).to_pylist() == named
+
+
+def test_bfloat16_moves_no_point_by_a_tenth_of_a_millimetre(monkeypatch):
+    expected = clean()
+    monkeypatch.setattr(inference, "_gains_from_bfloat16", lambda _: True)
+    tables = Locator(str(MODEL)).locate(clean_slices())
+    assert tables != expected
+    assert_same(tables["implants"], expected["implants"], 0.1)
+    for row, exact in zip(tables["slices"], expected["slices"], strict=True):
+        assert row["source"] == "projected" or np.linalg.norm(vector(row) - vector(exact)) < 0.1
 
 
 def test_a_full_arch_has_no_site():

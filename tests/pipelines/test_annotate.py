@@ -135,7 +135,9 @@ def test_only_what_is_new_or_changed_is_done_and_what_is_gone_waits_for_prune(co
 
     raydent.annotate(archive, results, prune=True)
     for path in filter(os.path.isfile, results.rglob("*")):
-        text = repr(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_text("latin-1")
+        text = (
+            repr(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_text("latin-1")
+        )
         assert LOWER not in text, path
     assert UPPER in scans(results)
 

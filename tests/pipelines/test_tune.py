@@ -131,9 +131,7 @@ def test_tpe_keeps_to_its_ranges_and_budget_and_train_repeats_the_winner(dataset
 @pytest.mark.slow
 def test_a_pruned_distributed_trial_frees_its_workers(dataset, tmp_path):
     settings = ["workers=2", "epochs=60", "validate_every=10", "search.seeds=1"]
-    space = (
-        "search.space={optimiser.lookahead_alpha: [1.0e-9]}"  # the paper's learns, and this cannot
-    )
+    space = "search.space={optimiser.lookahead_alpha: [1.0e-9]}"  # the paper's learns, and this cannot
     with cluster.connect(None, log=str(tmp_path / "ray.log"), cpus=2):
         raydent.tune(WEIGHTS, *QUICK, *settings, space, dataset=dataset, output=tmp_path / "out")
         processes.wait_until(lambda: ray.available_resources().get("CPU") == 2, seconds=20)

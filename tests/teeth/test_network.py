@@ -8,7 +8,7 @@ import roma
 import torch
 
 from benchmarks.usual_tpnet import UsualEdgeConv, usual_form
-from raydent.teeth.tpnet import graph
+from raydent.teeth.tpnet import graph, products
 from raydent.teeth.tpnet.layers import EdgeConv
 from raydent.teeth.tpnet.loss import LossWeights, pose_loss
 from raydent.teeth.tpnet.network import Sizes, TPNet
@@ -71,6 +71,16 @@ def test_the_whole_network_matches_in_loss_and_gradient(training):
     )
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(torch.autograd.grad(ours, points), torch.autograd.grad(theirs, points))
+
+
+@pytest.mark.parametrize("_implementation", ["numba"], indirect=True)
+def test_a_large_product_and_its_gradients_are_torchs_own():
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((3, 700, 70), (90, 70), (90,))]
+    ours, theirs = products.linear(*inputs), torch.nn.functional.linear(*inputs)
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+    upstream = torch.randn_like(theirs)
+    gradients = (torch.autograd.grad(each, inputs, upstream) for each in (ours, theirs))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("backbone", ["edgeconv", "pointnet"])

@@ -8,12 +8,10 @@ from raydent.implants.reading.any_volume import read_volume
 from raydent.implants.reading.dicom_series import read_series
 from raydent.implants.reading.dicom_writing import write_dicom
 from raydent.implants.reading.finding import Found, Series, find_volumes
-from raydent.implants.reading.pictures import PICTURE_SUFFIXES, read_pictures
-from raydent.implants.reading.volume_files import VOLUME_SUFFIXES, read_volume_file
+from raydent.implants.reading.pictures import read_pictures
+from raydent.implants.reading.volume_files import read_volume_file
 
 __all__ = [
-    "PICTURE_SUFFIXES",
-    "VOLUME_SUFFIXES",
     "Found",
     "Series",
     "find_volumes",

@@ -4,13 +4,14 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from raydent.archive.sources import PICTURES, VOLUMES, split_name
 from raydent.errors import Reason, ScanError, UsageError
 from raydent.implants.reading.dicom_series import read_series
 from raydent.implants.reading.finding import find_volumes
 from raydent.implants.reading.geometry import Spacing
-from raydent.implants.reading.pictures import PICTURE_SUFFIXES, read_pictures
+from raydent.implants.reading.pictures import read_pictures
 from raydent.implants.reading.repairs import DAMAGED_FILES
-from raydent.implants.reading.volume_files import VOLUME_SUFFIXES, read_volume_file
+from raydent.implants.reading.volume_files import read_volume_file
 from raydent.implants.volume import Volume
 
 
@@ -20,8 +21,8 @@ def read_volume(path: str | os.PathLike[str], *, spacing_mm: Spacing = None) -> 
     if not path.exists():
         raise UsageError(f"{path} does not exist")
     files = [path] if path.is_file() else [file for file in path.iterdir() if _is_visible_file(file)]
-    volume_files = [file for file in files if file.name.lower().endswith(VOLUME_SUFFIXES)]
-    pictures = [file for file in files if file.name.lower().endswith(PICTURE_SUFFIXES)]
+    volume_files = [file for file in files if split_name(file.name)[1] in VOLUMES]
+    pictures = [file for file in files if split_name(file.name)[1] in PICTURES]
     found = find_volumes(list(set(files) - {*volume_files, *pictures}))
 
     if (count := len(found.volumes) + len(volume_files)) > 1:

@@ -19,7 +19,6 @@ from raydent.implants.reading.geometry import (
 from raydent.implants.reading.guards import check_shape, checked_start, parsing, silenced
 from raydent.implants.volume import Volume
 
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 _KIND = "a PNG or JPEG picture"
 
 

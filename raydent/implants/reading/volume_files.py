@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from raydent.archive.sources import split_name
 from raydent.errors import UsageError
 from raydent.implants.reading import repairs
 from raydent.implants.reading.geometry import ASSUMED_ORIENTATION, Spacing, given_spacing, placement
@@ -14,20 +15,18 @@ from raydent.implants.reading.stored_volume import StoredVolume
 from raydent.implants.volume import Volume
 
 _FORMATS = {
-    ".nii": ("NIfTI", read_nifti),
-    ".nii.gz": ("NIfTI", read_nifti),
-    ".nrrd": ("NRRD", read_nrrd),
-    ".nhdr": ("NRRD", read_nrrd),
-    ".mha": ("MetaImage", read_metaimage),
-    ".mhd": ("MetaImage", read_metaimage),
+    "nii": ("NIfTI", read_nifti),
+    "nii.gz": ("NIfTI", read_nifti),
+    "nrrd": ("NRRD", read_nrrd),
+    "nhdr": ("NRRD", read_nrrd),
+    "mha": ("MetaImage", read_metaimage),
+    "mhd": ("MetaImage", read_metaimage),
 }
-VOLUME_SUFFIXES = tuple(_FORMATS)
 
 
 def read_volume_file(path: Path, *, spacing_mm: Spacing = None) -> Volume:
     """Voxels keep the file's own order. `spacing_mm` is used only where the file records none."""
-    suffix = next((suffix for suffix in _FORMATS if path.name.lower().endswith(suffix)), None)
-    if suffix is None:
+    if (suffix := split_name(path.name)[1]) not in _FORMATS:
         raise UsageError(f"{path.name} must end in one of {', '.join(_FORMATS)}")
     kind, read = _FORMATS[suffix]
     with silenced(), parsing(path.name, kind):

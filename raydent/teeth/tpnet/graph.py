@@ -4,7 +4,7 @@ Features are (clouds, points, channels); `neighbours` are (clouds, points, k) in
 A CPU runs the Numba kernels, and any other device the same algebra in torch.
 """
 
-from itertools import combinations, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from raydent.teeth.tpnet import kernels
+from raydent.teeth.tpnet.products import linear
 
 # Distances held at once: about a CPU core's cache, and a small share of a GPU's memory.
 _CPU_BLOCK = 1 << 17
@@ -30,45 +31,41 @@ def nearest(features: Tensor, k: int) -> Tensor:
     squares = features.square().sum(2, keepdim=True)
     ones = torch.ones_like(squares)
     # One product of these two gives the squared distances.
-    queries, keys = torch.cat([-2 * features, squares, ones], 2), torch.cat([features, ones, squares], 2).mT
+    queries, keys = torch.cat([-2 * features, squares, ones], 2), torch.cat([features, ones, squares], 2)
     neighbours = torch.empty(*features.shape[:2], k, dtype=torch.int32, device=features.device)
-    (_by_tiles if _has_kernels(features) else _by_strips)(queries, keys, neighbours)
+    on_cpu = _by_tiles if features.shape[1] >= 2 * max(_TILE, k) else _at_once
+    (on_cpu if _has_kernels(features) else _by_strips)(queries, keys, neighbours)
     return neighbours
 
 
+def _at_once(queries: Tensor, keys: Tensor, neighbours: Tensor) -> None:
+    """For clouds so small that all of their distances fit in the cache."""
+    clouds = max(1, _CPU_BLOCK // neighbours.shape[1] ** 2)
+    for query, key, chosen in zip(*(each.split(clouds) for each in (queries, keys, neighbours)), strict=True):
+        kernels.select_smallest((query @ key.mT).flatten(0, 1).numpy(), chosen.flatten(0, 1).numpy())
+
+
 def _by_tiles(queries: Tensor, keys: Tensor, neighbours: Tensor) -> None:
-    """Distances are symmetric, so half of the tiles are enough. Those on the diagonal give a first choice."""
-    clouds, points, k = neighbours.shape
-    count = max(1, points // max(_TILE, k))
+    """Tiles on the diagonal give a first choice. Distances are symmetric, so those below it are all the rest."""
+    _, points, k = neighbours.shape
+    count = points // max(_TILE, k)
     spans = list(pairwise(points * part // count for part in range(count + 1)))
-    tile = -(-points // count)
-    at_once = max(1, _CPU_BLOCK // tile**2) if count == 1 else 1
-    buffer = queries.new_empty(min(clouds, at_once) * tile**2)
-    for cloud in range(0, clouds, at_once):
-        some = slice(cloud, cloud + at_once)
-        chosen = neighbours[some].numpy()
-        kept = np.empty(chosen.shape[1:], buffer.numpy().dtype)
-        for (top, bottom), (left, right) in [*zip(spans, spans, strict=True), *combinations(spans, 2)]:
-            distances = buffer[: len(chosen) * (bottom - top) * (right - left)].view(
-                len(chosen), bottom - top, -1
-            )
-            torch.bmm(queries[some, top:bottom], keys[some, :, left:right], out=distances)
-            rows = distances.flatten(0, 1).numpy()
-            if top != left:
-                kernels.offer(rows, top, left, chosen[0], kept)
-                continue
-            own = chosen[:, top:bottom].reshape(-1, k)
-            kernels.select_smallest(rows, own)
-            if count > 1:
-                kept[top:bottom] = np.take_along_axis(rows, own, 1)
-                own += top
+    for query, key, chosen in zip(queries, keys, neighbours.numpy(), strict=True):
+        kept = np.empty(chosen.shape, query.numpy().dtype)
+        for start, end in spans:
+            distances = (query[start:end] @ key[start:end].T).numpy()
+            kernels.select_smallest(distances, chosen[start:end])
+            kept[start:end] = np.take_along_axis(distances, chosen[start:end], 1)
+            chosen[start:end] += start
+        for start, end in spans[:-1]:
+            kernels.offer(linear(query[end:], key[start:end]).numpy(), end, start, chosen, kept)
 
 
 def _by_strips(queries: Tensor, keys: Tensor, neighbours: Tensor) -> None:
     clouds, points, k = neighbours.shape
     rows = max(1, _GPU_BLOCK // (clouds * points))
     for query, chosen in zip(queries.split(rows, 1), neighbours.split(rows, 1), strict=True):
-        chosen.copy_((query @ keys).topk(k, largest=False, sorted=False).indices)
+        chosen.copy_((query @ keys.mT).topk(k, largest=False, sorted=False).indices)
 
 
 def by_locality(features: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from raydent.teeth.tpnet import graph
+from raydent.teeth.tpnet.products import linear
 
 SLOPE = 0.2
 
@@ -31,9 +32,9 @@ class PointConv(_Normed):
     def forward(self, features: Tensor) -> Tensor:
         rows = features.flatten(0, 1)
         if self.training:
-            normed = self.norm(self.linear(rows))
+            normed = self.norm(linear(rows, self.linear.weight))
         else:
-            normed = functional.linear(rows, *self._folded(self.linear.weight))
+            normed = linear(rows, *self._folded(self.linear.weight))
         return functional.leaky_relu_(normed, SLOPE).unflatten(0, features.shape[:2])
 
 
@@ -53,8 +54,8 @@ class EdgeConv(_Normed):
         moments = self._edge_moments(features, neighbours, weight) if self.training else None
         weight, bias = self._folded(weight, moments)
         of_neighbour, of_centre = weight.chunk(2, dim=1)
-        best = graph.neighbour_max(functional.linear(features, of_neighbour), neighbours)
-        return functional.leaky_relu_(best + functional.linear(features, of_centre, bias), SLOPE)
+        best = graph.neighbour_max(linear(features, of_neighbour), neighbours)
+        return functional.leaky_relu_(best + linear(features, of_centre, bias), SLOPE)
 
     def _edge_moments(self, features: Tensor, neighbours: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         """The exact mean and variance of each channel over all edges, from the covariance of [x_j, x_i]."""
