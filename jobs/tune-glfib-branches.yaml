@@ -2,9 +2,9 @@
 network: mspenet
 dataset: datasets/cbct-phantoms
 output: searches/glfib-branches
-epochs: 4
+epochs: 10
 max_steps_per_epoch: 100
-validate_every: 2
+validate_every: 5
 looks_twice: false
 view: {crop_px: 64}
 augment: {on_site_share: 0.8, shift_mm: 22}

@@ -13,8 +13,8 @@ from raydent.training.job import Section
 _UNCERTAIN_DEG = 15.0  # the error that the paper takes as the limit of clinical use
 _OFF_ARCH_DEG = 50.0
 _AS_NUMBERED = 0.1
-# A few validation patients may hold no flip, and must not silence the signs of one.
-_LEAST_SLOPE = 0.1
+# A few validation patients can set the doubts' common scale, but only hint at their ratios: they may hold no flip.
+_PULL_TOGETHER = 15.0
 _SIZE_MARGIN = 1.25
 # Typical mesiodistal widths, from the central incisor back.
 _WIDTHS_MM = {
@@ -32,14 +32,14 @@ class Calibration(Section):
     def fit(cls, doubts: np.ndarray, errors_deg: np.ndarray, extents_mm: np.ndarray) -> Self:
         """By a gamma distribution's likelihood, since errors scatter in proportion to their size."""
 
-        def surprise(slopes: np.ndarray) -> tuple[float, np.ndarray]:
-            expected = doubts @ slopes
-            return np.sum(np.log(expected) + errors_deg / expected), (
-                expected - errors_deg
-            ) / expected**2 @ doubts
+        def surprise(log_slopes: np.ndarray) -> float:
+            expected, apart = doubts @ np.exp(log_slopes), log_slopes - log_slopes.mean()
+            return np.mean(np.log(expected) + errors_deg / expected) + _PULL_TOGETHER * apart @ apart / len(
+                doubts
+            )
 
-        start = np.full(doubts.shape[1], errors_deg.mean() / doubts.sum(1).mean())
-        slopes = minimize(surprise, start, jac=True, bounds=[(_LEAST_SLOPE, None)] * len(start)).x
+        start = np.full(doubts.shape[1], np.log(errors_deg.mean() / doubts.sum(1).mean()))
+        slopes = np.exp(minimize(surprise, start).x)
         return cls(
             degrees_per_doubt=slopes.tolist(),
             smallest_mm=(np.quantile(extents_mm, 0.01, axis=0) / _SIZE_MARGIN).tolist(),

@@ -77,15 +77,14 @@ class Estimator:
         last, shares = _last_looks(looker, search.rotations, search.origins, told, votes)
         rotations = mean_rotation(last.rotations, shares.T)
         own_deg = (shares * np.degrees(np.exp(last.log_errors.clip(max=0)))).sum(0)
+        # The factors were fitted on 18 patients that a model had not seen. Calibration starts from them.
         doubts = [
-            own_deg,
-            own_deg**2 / 5,
-            30 * (shares * expit(-last.as_told)).sum(0) ** 0.5 * unnumbered,
-            (shares * angle_deg(last.rotations, rotations)).sum(0),
-            90 * (shares * expit(-last.right_way)).sum(0),
-            # Flips are too rare to calibrate on, so even the least weight counts this in full.
-            10 * search.dissent_deg,
-            10 * (1 - as_numbered),
+            own_deg * np.minimum(own_deg / 3, 1),
+            4.3 * (shares * expit(-last.as_told)).sum(0) ** 0.5 * unnumbered,
+            0.4 * (shares * angle_deg(last.rotations, rotations)).sum(0),
+            62 * (shares * expit(-last.right_way)).sum(0) ** 0.5,
+            3.3 * search.dissent_deg**0.5,
+            4.7 * (1 - as_numbered) ** 0.5,
         ]
         off_arch_deg = np.where(alone, 0, angle_deg(mean_rotation(rotations[:, None], votes), rotations))
         origins = (shares[..., None] * last.origins).sum(0)

@@ -50,7 +50,7 @@ def _check(mesh: Mesh, file_bytes: int) -> None:
         raise ScanError(Reason.UNREADABLE, "it has no faces: it is truncated, or a point cloud")
     if mesh.faces.min() < 0 or mesh.faces.max() >= len(mesh.vertices):
         raise ScanError(Reason.UNREADABLE, f"a face names a vertex beyond its {len(mesh.vertices):,}")
-    if not (np.abs(mesh.vertices) < 1e9).all():
+    if not -1e9 < mesh.vertices.min() <= mesh.vertices.max() < 1e9:
         raise ScanError(Reason.BAD_COORDINATES, "it has NaN, infinite or absurdly large coordinates")
 
 
