@@ -8,6 +8,8 @@ import numpy as np
 from raydent.archive.tables import Table
 from raydent.implants.volume import Axis
 
+SITE_WITHIN_MM = 70.0
+"""Of the middle of the arch, to the tip of a third molar's root. A label beyond it is in other coordinates."""
 # Points closer together than this say more about the labeller's hand than about the axis.
 _SHORTEST_SPAN_MM = 1.0
 

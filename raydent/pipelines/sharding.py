@@ -13,6 +13,7 @@ from raydent.archive import patients, storage
 from raydent.archive.tables import clean_path
 from raydent.errors import Reason
 from raydent.implants import samples as slice_samples
+from raydent.implants.labels import SITE_WITHIN_MM
 from raydent.pipelines.isolation import Reader
 from raydent.pipelines.reading import Needs, Scan
 from raydent.pipelines.tasks import Task
@@ -21,7 +22,6 @@ from raydent.teeth import samples as tooth_samples
 from raydent.teeth.labels import ORIGIN_WITHIN_MM, ToothLabel, match
 from raydent.training.dataset import Shard
 
-_SITE_WITHIN_MM = 70.0  # of the middle of the arch, to the tip of a third molar's root
 _SCHEMAS = {"teeth": tooth_samples.SCHEMA, "slices": slice_samples.SCHEMA}
 
 
@@ -128,7 +128,7 @@ class Sharder:
         slices = scan.content
         middle = slices.to_patient(len(slices.images) // 2, slices.arch_centre_px)
         if not self.accept_labels and any(
-            np.linalg.norm(axis.point - middle) > _SITE_WITHIN_MM for axis in axes
+            np.linalg.norm(axis.point - middle) > SITE_WITHIN_MM for axis in axes
         ):
             done.left_out["scans with a site far from the arch (points must be LPS millimetres)"].append(
                 scan.name

@@ -14,6 +14,7 @@ from raydent.archive.tables import clean_path
 from raydent.errors import UsageError
 from raydent.implants.bite import ROOTWARD
 from raydent.implants.grid import Grid, named
+from raydent.implants.labels import SITE_WITHIN_MM
 from raydent.implants.scoring import FOUND_WITHIN_MM
 from raydent.implants.targets import CrownPlanes
 from raydent.implants.volume import Axis
@@ -22,7 +23,6 @@ from raydent.review.labels import PARTLY_REVIEWED, Labels, SomeSites
 from raydent.teeth.labels import ORIGIN_WITHIN_MM, match
 
 _FILE = "corrections.json"
-_SITE_WITHIN_MM = 70.0
 
 Row = dict[str, Any]
 
@@ -128,7 +128,7 @@ class Corrections:
         crown = record["crown_slices"]
         normal = np.array([crown[0][name] for name in ("nx", "ny", "nz")])
         planes = CrownPlanes.from_table(np.array(list(map(_point, crown))), normal, crown[0]["bite"])
-        if any(np.linalg.norm(axis.point - planes.points.mean(0)) > _SITE_WITHIN_MM for axis in some.axes):
+        if any(np.linalg.norm(axis.point - planes.points.mean(0)) > SITE_WITHIN_MM for axis in some.axes):
             self.notes["corrected scan(s) have a site far from the arch, and are not used"].append(name)
             return
         sites = [_site(axis, planes) for axis in some.axes]
