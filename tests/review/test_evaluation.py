@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
@@ -46,6 +47,16 @@ def folder(tmp_path):
     pq.write_table(pa.Table.from_pylist(teeth, schemas.TEETH), tmp_path / "teeth.parquet")
     Results(str(tmp_path)).remember(Settings(archive="x"), {"teeth": [patients.digest("seen")]})
     return tmp_path
+
+
+def test_a_name_as_macos_lists_it_matches_the_name_as_typed(folder):
+    for name in ("scans", "teeth"):
+        table = pq.read_table(folder / f"{name}.parquet")
+        renamed = pc.replace_substring(table["scan"], "a.ply", "a\u0308.ply")
+        pq.write_table(table.set_column(0, "scan", renamed), folder / f"{name}.parquet")
+    labels = folder / "labels.csv"
+    labels.write_bytes(labels.read_bytes().replace(b"a.ply", "\u00e4.ply".encode()))
+    assert raydent.evaluate(folder, labels)["teeth"]["teeth"] == 3
 
 
 def test_the_papers_tables(folder):
