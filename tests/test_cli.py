@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import raydent
@@ -56,6 +57,13 @@ raydent.estimate_poses({str(arches / "mouth-7-0000/upper.ply")!r})
 print('ray' in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["[]", "False"]
+
+
+def test_annotating_one_scan_starts_no_ray_and_gives_the_same_poses(arches, tmp_path, monkeypatch):
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))
+    raydent.annotate(scan := arches / "mouth-7-0000/upper.ply", tmp_path)
+    published, alone = pq.read_table(tmp_path / "teeth.parquet"), raydent.estimate_poses(scan)
+    assert published["x"].to_pylist() == pytest.approx(alone["x"].to_pylist(), abs=0.01)
 
 
 def test_the_docs_list_every_reason():

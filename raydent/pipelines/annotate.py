@@ -119,6 +119,8 @@ def _answer(
 
     results, total = plan.results, Tally()
     assignment = annotators.Assignment(results, plan.settings, run, lock.number, plan.timeout_s)
+    if len(tasks) == 1 and cluster.is_private(address) and cpus is None and device != "cuda":
+        return annotators.answer_here(assignment, tasks)  # starting Ray would take longer than the scan
     with cluster.connect(address, log=results.path("runs", f"{run}.log"), cpus=cpus) as scratch:
         if scratch is None:
             own_models = [

@@ -37,6 +37,19 @@ def steps(assignment: Assignment, *, gpus: bool) -> list[Step]:
     return [Step(partial(_ReadsAndAnswers, assignment))]
 
 
+def answer_here(assignment: Assignment, tasks: list[Task]) -> Tally:
+    """One actor's work in this process, with no Ray."""
+    reads = _Reads(assignment)  # first, so that its process starts while torch is imported
+    import torch
+
+    threads = torch.get_num_threads()
+    try:
+        return _Answers(assignment)(reads.each(tasks))
+    finally:
+        torch.set_num_threads(threads)
+        reads.reader.close()
+
+
 class _Reads:
     def __init__(self, assignment: Assignment) -> None:
         self.reader = Reader(timeout_s=assignment.timeout_s)
@@ -60,9 +73,9 @@ class _Answers:
             )
         torch.set_num_threads(1)
         self.assignment = assignment
-        self.models = Models(
-            assignment.settings, "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
-        )
+        has_gpu = ray.is_initialized() and ray.get_gpu_ids() and torch.cuda.is_available()
+        self.models = Models(assignment.settings, "cuda" if has_gpu else "cpu")
+        self.node = ray.get_runtime_context().get_node_id() if ray.is_initialized() else "driver"
         self.case_pattern = patients.compile_pattern(assignment.settings.case_pattern)
 
     def __call__(self, read: Iterable[tuple[Reading, Task]]) -> Tally:
@@ -73,7 +86,7 @@ class _Answers:
             records += [{"source": task.source.name, "key": task.key, **record} for record in own]
             tally.sources += 1
         journal.append(self.assignment.results, self.assignment.run_number, records)
-        tally.nodes[ray.get_runtime_context().get_node_id()] = tally.sources
+        tally.nodes[self.node] = tally.sources
         return tally
 
     def _record(self, task: Task, read: Scan, tally: Tally) -> dict[str, Any]:

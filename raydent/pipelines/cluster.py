@@ -37,6 +37,11 @@ _PASSED_TO_WORKERS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "
 _RAY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune", "py.warnings")
 
 
+def is_private(address: str | None) -> bool:
+    """Would `connect` have to start a Ray of its own?"""
+    return not (address or os.environ.get("RAY_ADDRESS") or ray.is_initialized())
+
+
 @contextmanager
 def connect(address: str | None, *, log: str, cpus: int | None = None) -> Iterator[Path | None]:
     """Have Ray for the length of the block, with its chatter sent to the URL `log`.
@@ -52,7 +57,7 @@ def connect(address: str | None, *, log: str, cpus: int | None = None) -> Iterat
         stack.enter_context(_chatter_to(log, scratch / "ray.log"))
         # Ray's C++ core writes its notices straight to the terminal.
         stack.enter_context(mock.patch.dict(os.environ, {"RAY_BACKEND_LOG_LEVEL": "fatal", **os.environ}))
-        private = not address and not ray.is_initialized()
+        private = is_private(address)
         if not ray.is_initialized():
             with _terminal_to(scratch / "ray.log"), _own_signal_handlers():
                 stack.enter_context(_joined(address) if address else _private(scratch, cpus))
