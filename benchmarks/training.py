@@ -21,7 +21,7 @@ from raydent.pipelines import jobs
 from raydent.training import dataset
 from raydent.training.loop import Run
 
-_WARM_EPOCHS, _TIMED_EPOCHS = 2, 6
+_WARM_EPOCHS, _TIMED_EPOCHS = 4, 12
 
 
 def bare_step_s(run: Run) -> float:

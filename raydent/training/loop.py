@@ -129,19 +129,20 @@ class Trainer:
         torch.manual_seed(int(rng.integers(1 << 62)))
         steps, total = self.run.steps_per_epoch, torch.zeros((), device=self.device)
         self.replica.train()
-        for step, batch in enumerate(_one_ahead(lambda: self.learner.augment(next(batches), rng), steps)):
-            batch = {name: tensor.to(self.device, non_blocking=True) for name, tensor in batch.items()}
-            with torch.autocast(self.device.type, self.half, enabled=self.device.type == "cuda"):
-                loss = self.learner.loss(self.replica, batch)
-            self.optimiser.zero_grad()
-            self.scaler.scale(loss).backward()
-            self.scaler.unscale_(self.optimiser)
-            nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM, foreach=True)
-            self.scaler.step(self.optimiser)
-            self.scaler.update()
-            self.schedule.step()
-            total += loss.detach()
-            on_step((epoch - 1) * steps + step + 1, self.history)
+
+        def next_batch() -> Batch:
+            return self.learner.augment(next(batches), rng)
+
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(next_batch)
+            for step in range(1, steps + 1):
+                loss = self._loss(coming.result())
+                if step < steps:
+                    # Only now: the forward pass would fight it for the interpreter, and the backward does not.
+                    coming = pool.submit(next_batch)
+                self._descend(loss)
+                total += loss.detach()
+                on_step((epoch - 1) * steps + step, self.history)
 
         mean = sum(self._from_all_workers([total.item()])) / (steps * self.workers)
         if not math.isfinite(mean):
@@ -149,6 +150,20 @@ class Trainer:
                 f"Training diverged in epoch {epoch}: the loss is {mean}. Lower the learning rate"
             )
         return float(mean)
+
+    def _loss(self, batch: Batch) -> torch.Tensor:
+        batch = {name: tensor.to(self.device, non_blocking=True) for name, tensor in batch.items()}
+        with torch.autocast(self.device.type, self.half, enabled=self.device.type == "cuda"):
+            return self.learner.loss(self.replica, batch)
+
+    def _descend(self, loss: torch.Tensor) -> None:
+        self.optimiser.zero_grad()
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimiser)
+        nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM, foreach=True)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.schedule.step()
 
     @torch.no_grad()
     def _validate(self) -> list[Outcome]:
@@ -183,14 +198,3 @@ class Trainer:
         )
         card.write(self.run.output, description, split, self.history, objective=self.learner.objective)
         folder.save(self.run.output, self.network, description)
-
-
-def _one_ahead(make: Callable[[], Batch], count: int) -> Iterator[Batch]:
-    """Each batch is made while the one before it is trained on."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(make)
-        for left in reversed(range(count)):
-            batch = coming.result()
-            if left:
-                coming = pool.submit(make)
-            yield batch
