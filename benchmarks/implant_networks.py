@@ -56,12 +56,15 @@ def main() -> None:
         plain, fast = eager(network).to(device), for_inference(network, device)
         forms = [partial(each, image.to(next(each.parameters()))) for each in (plain, fast)]
         apart_mm = (forms[0]() - forms[1]())[positions].abs() * unit_px * _FIELD_MM / size_px
-        require(apart_mm.mean().item() < 0.1, f"{name}'s positions, by {apart_mm.mean():.2g} mm")
+        dtype = next(fast.parameters()).dtype
+        # In bfloat16 an untrained network's worst cell is over the limit. The tests hold a trained one's points.
+        gap_mm = (apart_mm.mean() if dtype == torch.bfloat16 else apart_mm.max()).item()
+        require(gap_mm < 0.1, f"{name}'s positions, by {gap_mm:.2g} mm")
         usual, ours = median_seconds(
             [partial(finished, form, device) for form in forms], rounds=options.rounds
         )
         note = f"cells {apart_mm.mean():.1g} mm apart, {apart_mm.max():.2g} at most; "
-        note += share_of_rate(forms[1], ours, device, next(fast.parameters()).dtype)
+        note += share_of_rate(forms[1], ours, device, dtype)
         row(f"{name} paper, inference, a slice", 1000 * usual, 1000 * ours, "ms", note)
 
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
-# A smaller network is quick anyway, and gives the same answers on every processor.
+# A smaller network is quick anyway, so it keeps its precision.
 _BFLOAT16_PARAMETERS = 4_000_000
 # Under this, transforming the tiles costs more than it saves.
 _WINOGRAD_CHANNELS = 64

@@ -34,9 +34,8 @@ class Calibration(Section):
 
         def surprise(log_slopes: np.ndarray) -> float:
             expected, apart = doubts @ np.exp(log_slopes), log_slopes - log_slopes.mean()
-            return np.mean(np.log(expected) + errors_deg / expected) + _PULL_TOGETHER * apart @ apart / len(
-                doubts
-            )
+            pull = _PULL_TOGETHER * apart @ apart / len(doubts)
+            return np.mean(np.log(expected) + errors_deg / expected) + pull
 
         start = np.full(doubts.shape[1], np.log(errors_deg.mean() / doubts.sum(1).mean()))
         slopes = np.exp(minimize(surprise, start).x)
