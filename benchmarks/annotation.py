@@ -55,7 +55,7 @@ def usual_arch(path: Path) -> tuple[float, int]:
 def _starter() -> object:
     import torch
 
-    from raydent.teeth.model import PoseModel
+    from raydent.teeth.poses.model import PoseModel
     from raydent.training.folder import STARTERS
 
     torch.set_num_threads(1)

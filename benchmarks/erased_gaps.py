@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from raydent.implants.locator import Locator
 from raydent.implants.reading import read_volume
-from raydent.implants.slices import crown_slices
-from raydent.implants.survey import survey
+from raydent.implants.sites.locator import Locator
+from raydent.implants.slices.crown_slices import crown_slices
+from raydent.implants.slices.survey import survey
 from raydent.implants.volume import Volume
 from raydent.training.folder import locate
 

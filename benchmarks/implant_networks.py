@@ -12,9 +12,9 @@ from torch import nn
 
 from benchmarks.machine import finished, share_of_rate
 from benchmarks.timing import median_seconds, require, row
-from raydent.implants.inference import for_inference
-from raydent.implants.ird import network as ird
-from raydent.implants.mspenet import network as mspenet
+from raydent.implants.networks.folding import for_inference
+from raydent.implants.networks.ird import network as ird
+from raydent.implants.networks.mspenet import network as mspenet
 
 _FIELD_MM = 155.2
 

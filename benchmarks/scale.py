@@ -60,8 +60,8 @@ def expect_rows(results: Path, table: str, count: int) -> None:
 
 
 def tiny_model(url: str) -> str:
-    from raydent.teeth.job import TPNetJob
-    from raydent.teeth.networks import PoseNetworks
+    from raydent.teeth.poses.networks import PoseNetworks
+    from raydent.teeth.training.job import TPNetJob
     from raydent.training import folder
 
     sizes = {

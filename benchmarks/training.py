@@ -17,7 +17,7 @@ import torch
 
 import raydent
 from benchmarks.timing import median_seconds, row
-from raydent.pipelines import jobs
+from raydent.pipelines.train import job_files
 from raydent.training import dataset
 from raydent.training.loop import Run
 
@@ -25,7 +25,7 @@ _WARM_EPOCHS, _TIMED_EPOCHS = 4, 12
 
 
 def bare_step_s(run: Run) -> float:
-    learner, rng = jobs.learner_type(run.job.network)(run.job), np.random.default_rng(0)
+    learner, rng = job_files.learner_type(run.job.network)(run.job), np.random.default_rng(0)
     network = learner.build()
     optimiser, _ = learner.optimiser(network, steps=1000)
     batches = [learner.augment(rows, rng) for rows in itertools.islice(run.batches(0), 25)]
@@ -65,8 +65,8 @@ def main() -> None:
             f"epochs={_WARM_EPOCHS + _TIMED_EPOCHS + 1}",
             "validate_every=99",
         ]
-        job = jobs.load_job(arguments[0], jobs.parse_overrides(arguments[1:]))
-        [split] = dataset.open_splits(job.dataset, jobs.learner_type(job.network).samples, folds=None)
+        job = job_files.load_job(arguments[0], job_files.parse_overrides(arguments[1:]))
+        [split] = dataset.open_splits(job.dataset, job_files.learner_type(job.network).samples, folds=None)
         run = Run(job, split, job.output)
         ours, bare = train_step_s(run, arguments), bare_step_s(run)
     row(

@@ -11,14 +11,14 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from PIL.Image import Image
 
-    from raydent.pipelines.annotate import Annotated
-    from raydent.pipelines.dry_run import Forecast
+    from raydent.pipelines.annotate.dry_run import Forecast
+    from raydent.pipelines.annotate.run import Annotated
     from raydent.pipelines.export import Exported
     from raydent.pipelines.phantoms import Generated
-    from raydent.pipelines.prepare import Prepared
-    from raydent.pipelines.train import Trained
-    from raydent.pipelines.tune import Tuned
-    from raydent.review.figures import Evaluation
+    from raydent.pipelines.prepare.run import Prepared
+    from raydent.pipelines.train.run import Trained
+    from raydent.pipelines.tune.run import Tuned
+    from raydent.review.evaluation.figures import Evaluation
 
 Place = str | PurePath
 Device = Literal["auto", "cpu", "cuda"]
@@ -74,7 +74,7 @@ def annotate(
     from dataclasses import asdict
 
     from raydent.archive.options import parse_options
-    from raydent.pipelines.annotation_plan import make_plan
+    from raydent.pipelines.annotate.plan import make_plan
     from raydent.review.labels import read_labels
 
     corrected = None if corrections is None else read_labels(_url(corrections))
@@ -95,11 +95,11 @@ def annotate(
         timeout_s=timeout,
     )
     if dry_run:
-        from raydent.pipelines.dry_run import forecast
+        from raydent.pipelines.annotate.dry_run import forecast
 
         return forecast(plan, cpus=cpus)
 
-    from raydent.pipelines.annotate import annotate
+    from raydent.pipelines.annotate.run import annotate
 
     return annotate(plan, corrected, device=device, address=address, cpus=cpus)
 
@@ -115,7 +115,7 @@ def evaluate(
         pose_direction: Which way the labels' poses map.
         axes: The labels' axes in terms of ours, such as `-y,x,z` or `13:x,y,z 24:-x,-y,z`.
     """
-    from raydent.review.evaluation import evaluate
+    from raydent.review.evaluation.run import evaluate
     from raydent.review.labels import read_labels
 
     labelled = read_labels(os.fspath(labels), direction=pose_direction, axes=axes, or_proposals=True)
@@ -198,7 +198,7 @@ def prepare(
         cpus: The size of the private Ray. By default all of this machine's.
     """
     from raydent.archive.options import parse_options
-    from raydent.pipelines.prepare import prepare
+    from raydent.pipelines.prepare.run import prepare
     from raydent.review.labels import read_labels
 
     return prepare(
@@ -227,7 +227,7 @@ def train(
         cpus: The size of the private Ray. By default all of this machine's.
         settings: More overrides, as Python values.
     """
-    from raydent.pipelines.train import train
+    from raydent.pipelines.train.run import train
 
     return train(_url(job), _overrides(overrides, settings), address=address, cpus=cpus)
 
@@ -246,7 +246,7 @@ def tune(
         cpus: The size of the private Ray. By default all of this machine's.
         settings: More overrides, as Python values.
     """
-    from raydent.pipelines.tune import tune
+    from raydent.pipelines.tune.run import tune
 
     return tune(_url(job), _overrides(overrides, settings), address=address, cpus=cpus)
 
@@ -321,7 +321,7 @@ def _text(place: Place | None) -> str | None:
 
 
 def _overrides(pairs: tuple[str, ...], settings: dict[str, Any]) -> dict[str, Any]:
-    from raydent.pipelines.jobs import parse_overrides
+    from raydent.pipelines.train.job_files import parse_overrides
 
     return parse_overrides(pairs) | {
         key: os.fspath(value) if isinstance(value, PurePath) else value for key, value in settings.items()

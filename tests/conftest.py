@@ -34,7 +34,7 @@ def arches(tmp_path_factory):
 @pytest.fixture(scope="module")
 def shared_ray(tmp_path_factory):
     """One private Ray for a module's calls, to save starting one for each."""
-    from raydent.pipelines import cluster
+    from raydent.pipelines.cluster import connection
 
-    with cluster.connect(None, log=str(tmp_path_factory.mktemp("ray") / "ray.log"), cpus=1):
+    with connection.connect(None, log=str(tmp_path_factory.mktemp("ray") / "ray.log"), cpus=1):
         yield

@@ -19,7 +19,7 @@ from scipy import ndimage
 from raydent.implants.orientation import spacing_mm, transform
 from raydent.implants.phantoms import label_rows
 from raydent.implants.reading import read_volume, write_dicom
-from raydent.implants.survey import survey
+from raydent.implants.slices.survey import survey
 from raydent.implants.volume import Axis, Volume
 
 CENTRES = Path(__file__).with_name("tooth-centres.csv")

@@ -142,10 +142,10 @@ def _by_scan(table: pa.Table) -> Iterator[dict[str, list[dict[str, Any]]]]:
 
 
 def _coco(results: Results, chosen: _Selection, out: str) -> Exported:
-    from raydent.pipelines.isolation import Reader
+    from raydent.implants.review.coco import Coco
     from raydent.pipelines.revisit import revisit
-    from raydent.review.coco import Coco
-    from raydent.review.pictures.orders import CrownImages
+    from raydent.review.report.orders import CrownImages
+    from raydent.scans.isolation import Reader
 
     volumes = chosen.volumes
     if not volumes:

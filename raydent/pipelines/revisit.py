@@ -16,13 +16,13 @@ from raydent.archive.discovery import find_again
 from raydent.archive.listing import File
 from raydent.archive.options import ReadOptions
 from raydent.errors import RaydentError, UsageError
-from raydent.pipelines.isolation import Reader
-from raydent.pipelines.reading import Needs
-from raydent.pipelines.tasks import Task
 from raydent.results import schemas
 from raydent.results.folder import Results
 from raydent.review.answers import answers_of, named_scans
-from raydent.review.pictures.orders import Drawing, Order
+from raydent.review.report.orders import Drawing, Order
+from raydent.scans.isolation import Reader
+from raydent.scans.reading import Needs
+from raydent.scans.tasks import Task
 
 _PICTURES = "pictures"
 _DRAWING_S = 60.0

@@ -11,11 +11,11 @@ import pyarrow as pa
 from raydent.archive.discovery import discover_one
 from raydent.archive.options import ReadOptions
 from raydent.errors import ScanError, UsageError
-from raydent.pipelines.isolation import Reader
-from raydent.pipelines.models import Models, needs_of, with_digests
-from raydent.pipelines.tasks import plan
 from raydent.results import schemas
 from raydent.results.folder import Settings
+from raydent.scans.isolation import Reader
+from raydent.scans.models import Models, needs_of, with_digests
+from raydent.scans.tasks import plan
 
 _ONE_AT_A_TIME = threading.Lock()
 _models = lru_cache(maxsize=4)(Models)

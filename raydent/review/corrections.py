@@ -12,15 +12,15 @@ from scipy.spatial.transform import Rotation
 from raydent.archive import storage
 from raydent.archive.tables import clean_path
 from raydent.errors import UsageError
-from raydent.implants.bite import ROOTWARD
-from raydent.implants.grid import Grid, named
-from raydent.implants.labels import SITE_WITHIN_MM
-from raydent.implants.scoring import FOUND_WITHIN_MM
-from raydent.implants.targets import CrownPlanes
+from raydent.implants.review.labels import SITE_WITHIN_MM
+from raydent.implants.review.scoring import FOUND_WITHIN_MM
+from raydent.implants.slices.bite import ROOTWARD
+from raydent.implants.slices.grid import Grid, named
+from raydent.implants.training.targets import CrownPlanes
 from raydent.implants.volume import Axis
 from raydent.results.folder import Results
 from raydent.review.labels import PARTLY_REVIEWED, Labels, SomeSites
-from raydent.teeth.labels import ORIGIN_WITHIN_MM, match
+from raydent.teeth.review.labels import ORIGIN_WITHIN_MM, match
 
 _FILE = "corrections.json"
 

@@ -12,12 +12,12 @@ from raydent.archive import storage
 from raydent.archive.listing import RESULTS_MARKER
 from raydent.archive.tables import Table, clean_path, read_table
 from raydent.errors import UsageError
-from raydent.implants.labels import read_implant_labels
+from raydent.implants.review.labels import read_implant_labels
 from raydent.implants.volume import Axis
 from raydent.results.folder import Results
 from raydent.review import markups, proposals
 from raydent.review.proposals import AXIS, POSE, State
-from raydent.teeth.labels import Direction, ToothLabel, holds_poses, read_pose_labels
+from raydent.teeth.review.labels import Direction, ToothLabel, holds_poses, read_pose_labels
 
 MASKS = "masks"
 UNREVIEWED = "proposals that nobody changed or accepted"

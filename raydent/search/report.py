@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from raydent.archive import storage, tables
-from raydent.review import pages
+from raydent.review.report import pages
 from raydent.search.ledger import Trial
 from raydent.search.space import as_param, shown
 from raydent.search.verdict import Verdict

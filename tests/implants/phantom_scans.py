@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from raydent.implants.phantoms.patient import random_patient, scan_volume
-from raydent.implants.slices import crown_slices
+from raydent.implants.slices.crown_slices import crown_slices
 from raydent.implants.volume import Volume
 
 SEED = 3

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from raydent.implants.centre_line import fit_centre_line
+from raydent.implants.sites.centre_line import fit_centre_line
 
 UP = np.array([0.0, 0.0, 1.0])
 slopes = st.floats(-0.5, 0.5)

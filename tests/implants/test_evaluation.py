@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from scipy.spatial.transform import Rotation
 
-from raydent.implants.evaluation import evaluate_implants
+from raydent.implants.review.metrics import evaluate_implants
 from raydent.implants.volume import Axis
 from raydent.results import schemas
 from tests.implants.coco import coco_curves

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from raydent.implants.inference import Winograd
+from raydent.implants.networks.folding import Winograd
 
 
 @pytest.mark.parametrize("shape", [(1, 4, 4), (3, 5, 11), (2, 1, 1), (1, 70, 64)])

@@ -4,8 +4,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raydent.implants.ird import boxes
-from raydent.implants.ird.network import IRD, Sizes, cell_grid
+from raydent.implants.networks.ird import boxes
+from raydent.implants.networks.ird.network import IRD, Sizes, cell_grid
 
 corners = st.tuples(st.integers(0, 9), st.integers(0, 9), st.integers(1, 9), st.integers(1, 9))
 

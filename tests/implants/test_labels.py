@@ -7,7 +7,7 @@ import pytest
 
 from raydent.archive.tables import read_table
 from raydent.errors import UsageError
-from raydent.implants.labels import read_implant_labels
+from raydent.implants.review.labels import read_implant_labels
 from raydent.results import schemas
 
 HEADER = "scan,site,x,y,z,dx,dy,dz"

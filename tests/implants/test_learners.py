@@ -5,11 +5,11 @@ import pyarrow as pa
 import pytest
 import torch
 
-from raydent.implants.augment import Augmentation, augment
-from raydent.implants.learners import IRDLearner, MSPENetLearner
-from raydent.implants.samples import SCHEMA, Sample, read_samples, training_rows
+from raydent.implants.networks.windows import View
+from raydent.implants.training.augment import Augmentation, augment
+from raydent.implants.training.dataset_rows import SCHEMA, Sample, read_samples, training_rows
+from raydent.implants.training.learners import IRDLearner, MSPENetLearner
 from raydent.implants.volume import Axis
-from raydent.implants.windows import View
 from tests.implants.phantom_scans import clean_slices, jaw_of, off_axis_mm, scanned
 
 LEARNERS = [MSPENetLearner, IRDLearner]

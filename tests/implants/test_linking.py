@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from raydent.implants.bite import Bite
-from raydent.implants.grid import Grid
-from raydent.implants.linking import Point, link
-from raydent.implants.slices import CrownSlices
+from raydent.implants.sites.linking import Point, link
+from raydent.implants.slices.bite import Bite
+from raydent.implants.slices.crown_slices import CrownSlices
+from raydent.implants.slices.grid import Grid
 
 HEIGHTS_MM = np.array([*range(-9, -1), *range(2, 10)], float)
 LOWER, UPPER = range(8), range(8, 16)

@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from raydent.errors import UsageError
-from raydent.implants import inference
-from raydent.implants.locator import Locator
+from raydent.implants.networks import folding
 from raydent.implants.reading import read_volume
-from raydent.implants.slices import crown_slices
+from raydent.implants.sites.locator import Locator
+from raydent.implants.slices.crown_slices import crown_slices
 from raydent.implants.volume import Axis, Volume
 from raydent.results.schemas import DETAILS
 from raydent.training.folder import STARTERS
@@ -88,7 +88,7 @@ def test_rows_fit_the_published_tables_and_repeat_exactly():
 
 def test_bfloat16_moves_no_point_by_a_tenth_of_a_millimetre(monkeypatch):
     expected = clean()
-    monkeypatch.setattr(inference, "_gains_from_bfloat16", lambda _: True)
+    monkeypatch.setattr(folding, "_gains_from_bfloat16", lambda _: True)
     tables = Locator(str(MODEL)).locate(clean_slices())
     assert tables != expected
     assert_same(tables["implants"], expected["implants"], 0.1)

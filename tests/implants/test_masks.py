@@ -3,8 +3,8 @@ import pytest
 import SimpleITK as sitk
 
 from raydent.errors import Reason
-from raydent.implants.masks import axes_from_mask
 from raydent.implants.reading import read_volume_file
+from raydent.implants.review.masks import axes_from_mask
 from raydent.implants.volume import Volume
 from tests.implants.dicom_files import placed
 from tests.implants.volume_checks import itk_image, refusal

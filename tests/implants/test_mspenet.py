@@ -4,9 +4,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raydent.implants.inference import for_inference
-from raydent.implants.mspenet import heatmap
-from raydent.implants.mspenet.network import FactorizedAttention, MSPENet, PatchEmbedding, Sizes
+from raydent.implants.networks.folding import for_inference
+from raydent.implants.networks.mspenet import heatmap
+from raydent.implants.networks.mspenet.network import FactorizedAttention, MSPENet, PatchEmbedding, Sizes
 
 TINY = {"width": 4, "attention_heads": 2, "expansion": 1, "decoder_widths": (8, 8, 8)}
 patch_sets = st.lists(st.integers(1, 12), min_size=1, max_size=4)

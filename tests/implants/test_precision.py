@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from raydent.implants.precision import average_precision, box_overlaps, match, precision_curve
+from raydent.implants.review.average_precision import average_precision, box_overlaps, match, precision_curve
 from tests.implants.coco import coco_curves
 
 

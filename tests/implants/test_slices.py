@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from raydent.errors import Reason, ScanError
 from raydent.implants.orientation import axial, upright
-from raydent.implants.slices import PIXEL_MM, SOFT_TISSUE, TOOTH, crown_slices
+from raydent.implants.slices.crown_slices import PIXEL_MM, SOFT_TISSUE, TOOTH, crown_slices
 from raydent.implants.volume import Volume
 from tests.implants.phantom_scans import clean_slices, cropped, jaw_of, resampled, restored, scanned, slice_at
 
@@ -157,7 +157,10 @@ def test_slices_travel_between_processes():
 
 @pytest.mark.parametrize(
     ("module", "absent"),
-    [("slices", ["torch", "SimpleITK", "pydicom"]), ("learners", ["ray", "SimpleITK", "pydicom"])],
+    [
+        ("slices.crown_slices", ["torch", "SimpleITK", "pydicom"]),
+        ("training.learners", ["ray", "SimpleITK", "pydicom"]),
+    ],
 )
 def test_imports_stay_light(module, absent):
     script = f"import sys, raydent.implants.{module}; print(sorted(set({absent}) & set(sys.modules)))"

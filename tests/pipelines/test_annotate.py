@@ -15,8 +15,8 @@ import raydent
 from raydent import RaydentError, UsageError, cli
 from raydent.archive import listing
 from raydent.archive.sources import Source
-from raydent.pipelines import batches
-from raydent.pipelines.tasks import Task
+from raydent.pipelines.cluster import batches
+from raydent.scans.tasks import Task
 from raydent.training.folder import STARTERS
 from tests import meshes
 from tests.processes import scans, tables

@@ -15,7 +15,7 @@ import pytest
 
 import raydent
 from raydent.archive import storage
-from raydent.pipelines.cluster import PRIVATE
+from raydent.pipelines.cluster.connection import PRIVATE
 from raydent.training.folder import STARTERS
 from tests import processes
 from tests.processes import tables

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import raydent
-from raydent.implants.locator import Locator
 from raydent.implants.reading import read_volume
-from raydent.implants.slices import crown_slices
+from raydent.implants.sites.locator import Locator
+from raydent.implants.slices.crown_slices import crown_slices
 
 JOBS = Path(__file__).parents[2] / "jobs"
 

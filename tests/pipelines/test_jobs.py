@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from raydent import UsageError
-from raydent.pipelines.jobs import load_job, parse_overrides
+from raydent.pipelines.train.job_files import load_job, parse_overrides
 
 
 @pytest.mark.parametrize(

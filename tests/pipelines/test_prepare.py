@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 import raydent
 from raydent import UsageError
 from raydent.archive import storage
-from raydent.teeth import samples
+from raydent.teeth.training import dataset_rows
 from raydent.training import dataset
 from tests import meshes
 
@@ -59,7 +59,7 @@ def test_shards_hold_one_patient_each_and_what_is_left_out_is_named(arches, tmp_
     for shard in dataset.read_index(str(tmp_path / "dataset")):
         assert set(storage.read_parquet(shard.path)["case"].to_pylist()) == {shard.case}
     # In its label's frame a crown's highest point is level with the origin.
-    crowns = samples.decode(rows_of(tmp_path / "dataset", "teeth"), points=samples.POINTS)
+    crowns = dataset_rows.decode(rows_of(tmp_path / "dataset", "teeth"), points=dataset_rows.POINTS)
     heights = np.einsum(
         "cpi,ci->cp",
         crowns.points[..., :3] + (crowns.centres - crowns.origins)[:, None],

@@ -9,9 +9,9 @@ import ray
 
 import raydent
 from raydent import UsageError
-from raydent.pipelines import cluster
-from raydent.pipelines.jobs import parse_overrides
-from raydent.pipelines.search_job import load_search
+from raydent.pipelines.cluster import connection
+from raydent.pipelines.train.job_files import parse_overrides
+from raydent.pipelines.tune.search_job import load_search
 from tests import processes
 from tests.training.tiny import TINY
 
@@ -115,7 +115,7 @@ def test_a_grid_visits_each_point_once_across_a_kill(dataset, tmp_path):
 def test_tpe_keeps_to_its_ranges_and_budget_and_train_repeats_the_winner(dataset, tmp_path):
     space = {"optimiser.learning_rate": {"low": 0.001, "high": 0.03, "log": True}, "loss.geodesic": [1, 5]}
     search = {"search.space": space, "search.method": "tpe", "search.trials": 13, "search.seeds": 1}
-    with cluster.connect(None, log=str(tmp_path / "ray.log"), cpus=1):
+    with connection.connect(None, log=str(tmp_path / "ray.log"), cpus=1):
         tuned = raydent.tune(WEIGHTS, *QUICK, dataset=dataset, output=tmp_path / "out", epochs=3, **search)
         trained = raydent.train(tmp_path / "out/best.yaml")
     paper, *others = trials(tmp_path / "out")
@@ -132,7 +132,7 @@ def test_tpe_keeps_to_its_ranges_and_budget_and_train_repeats_the_winner(dataset
 def test_a_pruned_distributed_trial_frees_its_workers(dataset, tmp_path):
     settings = ["workers=2", "epochs=60", "validate_every=10", "search.seeds=1"]
     space = "search.space={optimiser.lookahead_alpha: [1.0e-9]}"  # the paper's learns, and this cannot
-    with cluster.connect(None, log=str(tmp_path / "ray.log"), cpus=2):
+    with connection.connect(None, log=str(tmp_path / "ray.log"), cpus=2):
         raydent.tune(WEIGHTS, *QUICK, *settings, space, dataset=dataset, output=tmp_path / "out")
         processes.wait_until(lambda: ray.available_resources().get("CPU") == 2, seconds=20)
     assert [row["status"] for row in trials(tmp_path / "out")] == ["done", "pruned"]

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import raydent
-from raydent.pipelines import cluster
+from raydent.pipelines.cluster import connection
 from tests import meshes
 
 
@@ -23,7 +23,7 @@ def annotated(tmp_path_factory):
     paths = [*archive.glob("*/*.ply"), *archive.glob("head-*/*"), *archive.glob("*/*.stl")]
     rows = [f"{path.relative_to(archive)},{'cm' * ('in-cm' in path.name)}\n" for path in paths]
     (archive / "manifest.csv").write_text("".join(["scan,unit\n", *rows]))
-    with cluster.connect(None, log=str(folder / "ray.log")):
+    with connection.connect(None, log=str(folder / "ray.log")):
         raydent.annotate(archive / "manifest.csv", folder / "results")
     return archive / "manifest.csv", folder / "results"
 

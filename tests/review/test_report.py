@@ -8,7 +8,7 @@ import pytest
 
 import raydent
 from raydent import RaydentError, cli
-from raydent.review.pictures.raster import shade
+from raydent.teeth.review.raster import shade
 from tests.processes import tables
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from raydent.teeth.confidence import Calibration
+from raydent.teeth.poses.confidence import Calibration
 
 
 def fitted(doubts, slopes, rng):

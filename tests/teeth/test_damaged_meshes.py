@@ -6,10 +6,10 @@ import pytest
 
 from raydent.archive.discovery import discover
 from raydent.archive.options import ReadOptions
-from raydent.pipelines.isolation import Reader
-from raydent.pipelines.models import Models, needs_of, with_digests
-from raydent.pipelines.tasks import plan
 from raydent.results.folder import Settings
+from raydent.scans.isolation import Reader
+from raydent.scans.models import Models, needs_of, with_digests
+from raydent.scans.tasks import plan
 from tests import meshes
 
 FORMS = {

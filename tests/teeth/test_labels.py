@@ -67,7 +67,7 @@ def test_x_mesial_on_both_sides(read):
 
 
 def test_mesial_is_towards_the_midline():
-    from raydent.teeth.labels import parse_axes
+    from raydent.teeth.review.labels import parse_axes
     from tests import meshes
 
     for jaw in ("upper", "lower"):

@@ -3,8 +3,8 @@ import pytest
 import trimesh
 from scipy.spatial.distance import cdist
 
-from raydent.teeth.crowns import in_millimetres, make_crown
-from raydent.teeth.sampling import spread_out
+from raydent.teeth.crowns.crown import in_millimetres, make_crown
+from raydent.teeth.crowns.sampling import spread_out
 from tests import meshes
 
 

@@ -4,10 +4,10 @@ import pyarrow as pa
 import torch
 
 from raydent.archive import storage
-from raydent.pipelines.jobs import load_job, parse_overrides
-from raydent.teeth import samples
-from raydent.teeth.crowns import in_millimetres, make_crown
-from raydent.teeth.learner import TPNetLearner
+from raydent.pipelines.train.job_files import load_job, parse_overrides
+from raydent.teeth.crowns.crown import in_millimetres, make_crown
+from raydent.teeth.training import dataset_rows
+from raydent.teeth.training.learner import TPNetLearner
 from raydent.training import dataset
 from raydent.training.loop import Run, Trainer
 from tests import meshes
@@ -33,13 +33,13 @@ def tiny_run(folder, *overrides):
         rows = [
             {
                 "scan": str(index),
-                **samples.training_row(make_crown(vertices, faces[labels == fdi], 128), pose),
+                **dataset_rows.training_row(make_crown(vertices, faces[labels == fdi], 128), pose),
             }
             for fdi, pose in arch.tooth_to_scan.items()
         ]
         path = f"{folder}/{index}.parquet"
         storage.write_parquet(
-            path, pa.Table.from_pylist(rows, samples.SCHEMA.append(pa.field("scan", pa.string())))
+            path, pa.Table.from_pylist(rows, dataset_rows.SCHEMA.append(pa.field("scan", pa.string())))
         )
         shards.append(dataset.Shard(path, "teeth", f"patient{index}", len(rows), 1, str(index)))
     job = load_job("jobs/tpnet-starter.yaml", parse_overrides([*TINY, *overrides]))

@@ -11,7 +11,7 @@ from raydent.archive.fingerprint import fingerprint
 from raydent.archive.options import MILLIMETRES
 from raydent.errors import Reason, ScanError
 from raydent.teeth import numbering as numberings
-from raydent.teeth.crowns import Crown, in_millimetres, make_crown
+from raydent.teeth.crowns.crown import Crown, in_millimetres, make_crown
 from raydent.teeth.mesh import Mesh
 from raydent.teeth.reading.formats import read_mesh
 from raydent.teeth.reading.segmentation import Segmentation, read_segmentation

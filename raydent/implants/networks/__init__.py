@@ -1,0 +1,1 @@
+"""MSPENet and IRD. They import neither Ray nor a file reader."""

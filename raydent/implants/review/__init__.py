@@ -1,0 +1,1 @@
+"""How implant sites are labelled, drawn, exported, corrected and evaluated."""

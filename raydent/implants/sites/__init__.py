@@ -1,0 +1,1 @@
+"""From crown slices to implant sites, each with its axis."""

@@ -1,0 +1,113 @@
+"""TSIPR: crown slices in, rows of the result tables out."""
+
+import numpy as np
+from torch import nn
+
+from raydent.archive import storage
+from raydent.implants.networks.folding import for_inference
+from raydent.implants.networks.ird.network import IRD
+from raydent.implants.networks.mspenet.network import MSPENet
+from raydent.implants.networks.windows import View, Window, round_arch
+from raydent.implants.sites.detection import find_points, find_regions
+from raydent.implants.sites.linking import Point, Site, link
+from raydent.implants.slices.bite import ROOTWARD
+from raydent.implants.slices.crown_slices import PIXEL_MM, CrownSlices
+from raydent.implants.slices.grid import Row, named
+from raydent.implants.training.jobs import IRDJob, MSPENetJob
+from raydent.training import folder
+
+
+class Locator:
+    """`model` is a folder that holds two trained models, as `mspenet/` and `ird/`."""
+
+    def __init__(self, model: str, *, device: str = "cpu", use_ird: bool = True) -> None:
+        url = storage.join(model, "mspenet")
+        description = folder.describe(url, network="mspenet")
+        self._job = MSPENetJob(**description.job)
+        self._threshold = description.calibration["threshold"]
+        self._mspenet = _load(url, MSPENet(self._job.model), device)
+        self._regions = _Regions(storage.join(model, "ird"), device) if use_ird else None
+
+    def locate(self, slices: CrownSlices) -> dict[str, list[Row]]:
+        """Rows, less their `scan`, for the tables `implants`, `slices` and `crown_slices`."""
+        boxes, masks = [np.empty((0, 5))] * len(slices.images), None
+        if self._regions is not None:
+            boxes, masks = self._regions.find(slices)
+        found = find_points(
+            self._mspenet, _windows(slices, self._job.view), masks, twice=self._job.looks_twice
+        )
+        points = [
+            Point(image, slices.to_patient(image, peak[:2]), float(peak[2]))
+            for image, peaks in enumerate(found)
+            for peak in peaks
+        ]
+        sites = link(points, slices, threshold=self._threshold)
+        # Numbered by place and not by score, so that a slight change to the scan keeps the numbers.
+        sites.sort(key=lambda site: (site.jaw or "", site.position[0]))
+        implants = [_implant_row(number, site, slices) for number, site in enumerate(sites, start=1)]
+        in_slices = [
+            slices.grid.slice_rows(
+                row, site.position, site.rootward, ((one.position, one.score) for one in site.points)
+            )
+            for row, site in zip(implants, sites, strict=True)
+        ]
+        return {
+            "implants": implants,
+            "slices": [row for rows in in_slices for row in rows],
+            "crown_slices": [_crown_slice_row(image, own, slices) for image, own in enumerate(boxes)],
+        }
+
+
+class _Regions:
+    def __init__(self, url: str, device: str) -> None:
+        description = folder.describe(url, network="ird")
+        self._job = IRDJob(**description.job)
+        self._threshold = description.calibration["threshold"]
+        self._ird = _load(url, IRD(self._job.model), device)
+
+    def find(self, slices: CrownSlices) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Each slice's boxes, and those of them that make its mask."""
+        boxes = find_regions(self._ird, _windows(slices, self._job.view))
+        return boxes, [found[found[:, 4] >= self._threshold][: self._job.max_boxes] for found in boxes]
+
+
+def _load(url: str, network: nn.Module, device: str) -> nn.Module:
+    folder.load_weights(url, network)
+    return for_inference(network, device)
+
+
+def _windows(slices: CrownSlices, view: View) -> list[Window]:
+    return [round_arch(image, slices.arch_centre_px, view) for image in slices.images]
+
+
+def _implant_row(number: int, site: Site, slices: CrownSlices) -> Row:
+    return {
+        "site": number,
+        **named("x y z", site.position),
+        **named("dx dy dz", site.rootward),
+        "jaw": site.jaw,
+        "score": site.score,
+        "axis_uncertainty_deg": None if site.jaw is None else site.line.uncertainty_deg,
+        "flags": [*site.flags, *slices.flags],
+        "reviewed": False,
+    }
+
+
+def _crown_slice_row(image: int, boxes: np.ndarray, slices: CrownSlices) -> Row:
+    centre = slices.to_patient(image, slices.arch_centre_px)
+    regions = [
+        named("x y z", slices.to_patient(image, box[:2]))
+        | named("width_mm height_mm score", box[2:] * [PIXEL_MM, PIXEL_MM, 1])
+        for box in boxes
+    ]
+    plane = named("x y z", centre) | named("nx ny nz", slices.normal)
+    bite = slices.bite and named("x y z nx ny nz", np.r_[slices.bite.origin, slices.bite.up]) | {
+        f"{jaw}_mm": slices.bite.surfaces_mm.get(jaw) for jaw in ROOTWARD
+    }
+    return {
+        "slice": slices.grid.slice_at(centre),
+        "jaw": slices.jaws[image],
+        **plane,
+        "bite": bite,
+        "regions": regions,
+    }

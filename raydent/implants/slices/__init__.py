@@ -1,0 +1,1 @@
+"""From a volume to the crown slices that the networks see."""

@@ -1,0 +1,1 @@
+"""Training the implant networks: their jobs, dataset rows, augmentation and learners."""

@@ -1,0 +1,1 @@
+"""`raydent annotate`. Start reading at `run.py`."""

@@ -1,0 +1,1 @@
+"""`raydent prepare`. Start reading at `run.py`."""

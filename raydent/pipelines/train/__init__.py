@@ -1,0 +1,1 @@
+"""`raydent train`. Start reading at `run.py`."""

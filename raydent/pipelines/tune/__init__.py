@@ -1,0 +1,1 @@
+"""`raydent tune`. Start reading at `run.py`."""

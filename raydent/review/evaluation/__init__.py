@@ -1,0 +1,1 @@
+"""`raydent evaluate`. Start reading at `run.py`."""

@@ -1,1 +1,0 @@
-"""Pictures of a scan with its answer drawn in."""

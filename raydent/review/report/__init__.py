@@ -1,0 +1,1 @@
+"""`report.html`, and what the stages draw their pictures with."""

@@ -1,0 +1,1 @@
+"""From one tooth's triangles to the points that the pose networks see."""

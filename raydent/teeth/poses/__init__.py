@@ -1,0 +1,1 @@
+"""From crowns to poses, with their expected errors and flags."""

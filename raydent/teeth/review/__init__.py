@@ -1,0 +1,1 @@
+"""How tooth poses are labelled, drawn, exported, corrected and evaluated."""

@@ -1,0 +1,1 @@
+"""Training the pose networks: their job, dataset rows, augmentation and learner."""

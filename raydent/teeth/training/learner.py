@@ -1,0 +1,103 @@
+"""TP-Net as the training loop sees it."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
+
+from raydent.teeth.poses.confidence import Calibration, extents_mm
+from raydent.teeth.poses.estimator import Estimator
+from raydent.teeth.poses.frames import angle_deg
+from raydent.teeth.poses.networks import PoseNetworks
+from raydent.teeth.tpnet.loss import pose_loss, refiner_loss
+from raydent.teeth.training import dataset_rows
+from raydent.teeth.training.augment import training_batch
+from raydent.teeth.training.job import PRESETS, TPNetJob
+from raydent.training.optimisers import cosine, optimiser_for
+from raydent.training.protocol import Batch, Outcome
+
+_LEVER_MM = 10.0
+
+
+class TPNetLearner:
+    job_type = TPNetJob
+    presets = PRESETS
+    samples = "teeth"
+    objective = "displacement_mm"
+
+    def __init__(self, job: TPNetJob) -> None:
+        self.job = job
+        self.pool = dataset_rows.pool_size(job.model.points)
+
+    def build(self) -> nn.Module:
+        return PoseNetworks(self.job)
+
+    def optimiser(self, network: nn.Module, *, steps: int) -> tuple[torch.optim.Optimizer, LambdaLR]:
+        from pytorch_optimizer import Lookahead
+
+        settings = self.job.optimiser
+        base = optimiser_for(
+            network, settings.base, learning_rate=settings.learning_rate, weight_decay=settings.weight_decay
+        )
+        lookahead = Lookahead(base, k=settings.lookahead_steps, alpha=settings.lookahead_alpha)
+        schedule = partial(cosine, steps=steps) if settings.schedule == "cosine" else lambda _: 1.0
+        return lookahead, LambdaLR(lookahead, schedule)
+
+    def augment(self, rows: pa.Table, rng: np.random.Generator) -> Batch:
+        return training_batch(dataset_rows.decode(rows, points=self.pool), self.job, rng)
+
+    def loss(self, network: nn.Module, batch: Batch) -> Tensor:
+        prediction, steps = network(batch)
+        losses = pose_loss(prediction, batch["rotation"], batch["origin"], self.job.loss)
+        return sum((refiner_loss(start, end, batch, self.job.loss) for start, end in steps), losses).mean()
+
+    def validate(self, network: Any, rows: pa.Table) -> list[Outcome]:
+        """As `annotate` would answer: each crown in its arch and, where that differs, alone with no number."""
+        estimator = Estimator(network, self.job)
+        outcomes = []
+        for _, crowns in dataset_rows.by_scan(rows, points=self.pool):
+            in_arch = estimator(crowns.points, crowns.centres, crowns.fdis)
+            alone = (
+                estimator(crowns.points, None, [None] * len(crowns.fdis))
+                if self.job.refiner_width
+                else in_arch
+            )
+            columns = {
+                "error_deg": angle_deg(in_arch.rotations, crowns.rotations),
+                "error_alone_deg": angle_deg(alone.rotations, crowns.rotations),
+                "origin_mm": np.linalg.norm(in_arch.origins + crowns.centres - crowns.origins, axis=1),
+                "doubts": in_arch.doubts,
+                "doubts_alone": alone.doubts,
+                "extents_mm": extents_mm(crowns.points, crowns.rotations),
+            }
+            outcomes += pa.table({name: values.tolist() for name, values in columns.items()}).to_pylist()
+        return outcomes
+
+    def metrics(self, outcomes: list[Outcome]) -> dict[str, float]:
+        error, alone, origin = (
+            _column(outcomes, name) for name in ("error_deg", "error_alone_deg", "origin_mm")
+        )
+        return {
+            # How far off a point 10 mm down the root may be: one figure for both rotation and origin.
+            "displacement_mm": float(origin.mean() + _LEVER_MM * np.radians(error.mean())),
+            "geodesic_deg": float(error.mean()),
+            "origin_mm": float(origin.mean()),
+            "flipped_share": float((error > 45).mean()),
+            "geodesic_alone_deg": float(alone.mean()),
+            "flipped_alone_share": float((alone > 45).mean()),
+        }
+
+    def calibrate(self, outcomes: list[Outcome]) -> dict[str, Any]:
+        return Calibration.fit(
+            np.concatenate([_column(outcomes, "doubts"), _column(outcomes, "doubts_alone")]),
+            np.concatenate([_column(outcomes, "error_deg"), _column(outcomes, "error_alone_deg")]),
+            _column(outcomes, "extents_mm"),
+        ).model_dump()
+
+
+def _column(outcomes: list[Outcome], name: str) -> np.ndarray:
+    return np.array([outcome[name] for outcome in outcomes])
