@@ -56,7 +56,7 @@ def test_the_loss_weights_cover_every_ratio():
     ],
 )
 def test_a_wrong_search_is_refused_before_ray_starts(overrides, message, tmp_path, monkeypatch):
-    monkeypatch.delattr(cluster, "connect")
+    monkeypatch.delattr(connection, "connect")
     with pytest.raises(UsageError, match=message):
         raydent.tune(WEIGHTS, *overrides, output=tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -62,7 +62,7 @@ def claim(output: str, record: str, settings: dict[str, Any]) -> Lock:
 def cluster_for(
     job: Job, lock: Lock, *, address: str | None, cpus: int | None
 ) -> Iterator[tuple[bool, Path | None]]:
-    """A Ray that can hold the job's workers. Yields whether they get GPUs, and `connection.connect`'s scratch folder."""
+    """A Ray that can hold the job's workers. Yields whether they get GPUs, and the scratch folder."""
     with connection.connect(address, log=storage.join(job.output, WORK, "ray.log"), cpus=cpus) as scratch:
         gpus = capacity.uses_gpus(job.device)
         capacity.require(job.workers, {"CPU": job.cpus_per_worker, "GPU": gpus})
