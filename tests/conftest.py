@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -38,3 +39,13 @@ def shared_ray(tmp_path_factory):
 
     with connection.connect(None, log=str(tmp_path_factory.mktemp("ray") / "ray.log"), cpus=1):
         yield
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    """A copy of what the first release stored. `tests/released/README.md` says what is in it."""
+    folder = shutil.copytree(Path(__file__).parent / "released/format-1", tmp_path / "format-1")
+    for path in [*folder.rglob("*.json"), *folder.rglob("*.yaml")]:
+        if "/FIXTURE" in (text := path.read_text()):
+            path.write_text(text.replace("/FIXTURE", str(folder)))
+    return folder
