@@ -6,8 +6,8 @@ from pathlib import Path
 
 from raydent.archive.sources import PICTURES, VOLUMES, split_name
 from raydent.errors import Reason, ScanError, UsageError
-from raydent.implants.reading.dicom_series import read_series
-from raydent.implants.reading.finding import find_volumes
+from raydent.implants.reading.dicom.finding import find_volumes
+from raydent.implants.reading.dicom.series import read_series
 from raydent.implants.reading.geometry import Spacing
 from raydent.implants.reading.pictures import read_pictures
 from raydent.implants.reading.repairs import DAMAGED_FILES

@@ -6,9 +6,9 @@ import numpy as np
 
 from raydent.errors import Reason, ScanError
 from raydent.implants.reading import repairs
-from raydent.implants.reading.dicom_headers import Frame, Image
-from raydent.implants.reading.dicom_pixels import stored_frames
-from raydent.implants.reading.finding import Series, same_orientation
+from raydent.implants.reading.dicom.finding import Series, same_orientation
+from raydent.implants.reading.dicom.headers import Frame, Image
+from raydent.implants.reading.dicom.pixels import stored_frames
 from raydent.implants.reading.geometry import (
     ASSUMED_ORIENTATION,
     Spacing,

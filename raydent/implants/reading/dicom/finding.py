@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raydent.errors import Reason, ScanError
-from raydent.implants.reading.dicom_headers import Image, looks_like_dicom, read_image_header
+from raydent.implants.reading.dicom.headers import Image, looks_like_dicom, read_image_header
 from raydent.implants.reading.guards import checked_start, parsing, silenced
 
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")

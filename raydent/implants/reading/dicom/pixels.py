@@ -12,7 +12,7 @@ import pydicom
 import SimpleITK as sitk
 from pydicom import Dataset, FileMetaDataset, encaps, uid
 
-from raydent.implants.reading.dicom_headers import Image, PixelFormat
+from raydent.implants.reading.dicom.headers import Image, PixelFormat
 from raydent.implants.reading.guards import cut_short, parsing
 
 _FRAMES_PER_GDCM_CALL = 8
