@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from raydent.implants.review.average_precision import RECALL_LEVELS, average_precision, precision_curve
 from raydent.implants.review.scoring import Rows, Tally, score_scan
 from raydent.implants.volume import Axis
-from raydent.results.schemas import IS_DONE_CBCT
 
+_IS_DONE_CBCT = (pc.field("kind") == "cbct") & (pc.field("status") == "done")
 _VECTORS = {
     "point": ("x", "y", "z"),
     "direction": ("dx", "dy", "dz"),
@@ -26,7 +26,7 @@ def evaluate_implants(tables: dict[str, pa.Table], labels: dict[str, list[Axis]]
     Only scans that are both labelled and done are scored. Shares run from 0 to 1, and a figure with
     nothing to be measured on is None.
     """
-    done = set(tables["scans"].filter(IS_DONE_CBCT)["scan"].to_pylist())
+    done = set(tables["scans"].filter(_IS_DONE_CBCT)["scan"].to_pylist())
     crown = _ByScan(tables["crown_slices"], "slice bite point normal")
     details = [
         crown,
