@@ -18,7 +18,7 @@ import torch
 import raydent
 from benchmarks.timing import median_seconds, row
 from raydent.pipelines.train import job_files
-from raydent.training import dataset
+from raydent.training import dataset, optimisers
 from raydent.training.loop import Run
 
 _WARM_EPOCHS, _TIMED_EPOCHS = 4, 12
@@ -27,7 +27,7 @@ _WARM_EPOCHS, _TIMED_EPOCHS = 4, 12
 def bare_step_s(run: Run) -> float:
     learner, rng = job_files.learner_type(run.job.network)(run.job), np.random.default_rng(0)
     network = learner.build()
-    optimiser, _ = learner.optimiser(network, steps=1000)
+    optimiser, _ = optimisers.build(network, run.job.optimiser, steps=1000)
     batches = [learner.augment(rows, rng) for rows in itertools.islice(run.batches(0), 25)]
 
     def steps() -> None:

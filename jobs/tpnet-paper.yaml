@@ -15,6 +15,7 @@ loss:
   translation: 100
   geodesic: 10
 optimiser:
+  method: adam
   learning_rate: 1.0e-5
   lookahead_steps: 5
   lookahead_alpha: 0.5

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from raydent.archive import storage
 from raydent.search.space import Point
+from raydent.training import formats
 
 Status = Literal["running", "done", "pruned", "failed"]
 
@@ -34,6 +35,8 @@ class Ledger:
         self._folder = storage.join(output, "trials")
         names = [name for name in storage.names_in(self._folder) if name.endswith(".json")]
         self._trials = [Trial(**storage.read_json(storage.join(self._folder, name))) for name in names]
+        for trial in self._trials:
+            trial.point = formats.upgraded(trial.point)
 
     def __iter__(self) -> Iterator[Trial]:
         return iter(self._trials)

@@ -11,7 +11,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from raydent.errors import UsageError
-from raydent.training.job import Section
+from raydent.training.section import Section
 
 MAX_TRIALS = 10_000
 

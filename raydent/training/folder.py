@@ -8,12 +8,12 @@ from pydantic import ValidationError
 
 from raydent.archive import storage
 from raydent.errors import UsageError
-from raydent.training.job import Section
+from raydent.training import formats
+from raydent.training.section import Section
 
 if TYPE_CHECKING:
     from torch import nn
 
-FORMAT_VERSION = 1
 WEIGHTS = "model.safetensors"
 DESCRIPTION = "model.json"
 CARD = "README.md"
@@ -22,7 +22,7 @@ STARTERS = Path(__file__).parent.parent / "starters"
 
 
 class Description(Section):
-    format_version: int = FORMAT_VERSION
+    format_version: int = formats.VERSION
     job: dict[str, Any]
     """`Job.portable()`: all that is needed to rebuild the network and its preprocessing."""
     calibration: dict[str, Any]
@@ -43,12 +43,11 @@ def describe(url: str, *, network: str | None = None) -> Description:
     for name in (DESCRIPTION, WEIGHTS):
         if not storage.is_file(storage.join(url, name)):
             raise UsageError(f"{url} is not a finished model: it has no {name}")
+    stored = formats.read_json(storage.join(url, DESCRIPTION), "model")
     try:
-        stored = storage.read_json(storage.join(url, DESCRIPTION))
-        if stored["format_version"] != FORMAT_VERSION:
-            raise UsageError(f"{url} has model format {stored['format_version']}; upgrade raydent to read it")
-        description = Description(**stored)
-    except (ValueError, ValidationError, KeyError, TypeError) as error:
+        job = formats.upgraded(stored["job"])
+        description = Description(**stored | {"format_version": formats.VERSION, "job": job})
+    except (ValidationError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{storage.join(url, DESCRIPTION)} is damaged: {error}") from None
     if network not in (None, description.job["network"]):
         raise UsageError(f"{url} holds a {description.job['network']} model, where {network} is needed")

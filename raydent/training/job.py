@@ -3,28 +3,25 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeInt,
     PositiveInt,
     model_validator,
 )
 
+from raydent.training.optimisers import Optimiser
+from raydent.training.section import Section
+
 LOCAL_KEYS = {"dataset", "output", "start_from", "workers", "device", "cpus_per_worker"}
-
-
-class Section(BaseModel):
-    """A typed group of settings that refuses unknown keys."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Job(Section):
     network: str
     preset: str = "compact"
-    dataset: Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = []
+    dataset: Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = (
+        Field(default_factory=list)
+    )
     output: str = ""
     start_from: str | None = None
     """A model whose weights training starts from."""
@@ -41,6 +38,7 @@ class Job(Section):
     cpus_per_worker: PositiveInt = 1
     notes: str = ""
     """For the model card: what the data were, and what the model is fit for."""
+    optimiser: Optimiser = Optimiser()
 
     @model_validator(mode="after")
     def _batch_divides(self) -> Self:

@@ -14,7 +14,7 @@ from torch import distributed, nn
 
 from raydent.archive import patients, storage
 from raydent.errors import RaydentError, UsageError
-from raydent.training import card, checkpoint, dataset, folder
+from raydent.training import card, checkpoint, dataset, folder, optimisers
 from raydent.training.dataset import Split
 from raydent.training.job import Job
 from raydent.training.protocol import Batch, Learner, Outcome
@@ -78,8 +78,8 @@ class Trainer:
         state = run.saved_state()
         if run.job.start_from and not state:
             folder.load_weights(run.job.start_from, self.network)
-        self.optimiser, self.schedule = learner.optimiser(
-            self.network, steps=run.job.epochs * run.steps_per_epoch
+        self.optimiser, self.schedule = optimisers.build(
+            self.network, run.job.optimiser, steps=run.job.epochs * run.steps_per_epoch
         )
         # bfloat16 has float32's range, so only older cards need their gradients scaled.
         old_card = device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False)

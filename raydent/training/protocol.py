@@ -6,8 +6,6 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 import pyarrow as pa
 from torch import Tensor, nn
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
 from raydent.training.job import Job
 
@@ -28,9 +26,6 @@ class Learner(Protocol):
     def __init__(self, job: Any) -> None: ...
 
     def build(self) -> nn.Module: ...
-
-    def optimiser(self, network: nn.Module, *, steps: int) -> tuple[Optimizer, LRScheduler]:
-        """The schedule is advanced after each of the run's `steps` batches."""
 
     def augment(self, rows: pa.Table, rng: np.random.Generator) -> Batch:
         """Dataset rows to freshly augmented inputs and targets, on the CPU."""

@@ -10,6 +10,7 @@ from raydent.implants.training.augment import Augmentation, augment
 from raydent.implants.training.dataset_rows import SCHEMA, Sample, read_samples, training_rows
 from raydent.implants.training.learners import IRDLearner, MSPENetLearner
 from raydent.implants.volume import Axis
+from raydent.training import optimisers
 from tests.implants.phantom_scans import clean_slices, jaw_of, off_axis_mm, scanned
 
 LEARNERS = [MSPENetLearner, IRDLearner]
@@ -65,7 +66,7 @@ def test_steps_reach_every_parameter_and_lower_the_loss(kind):
     torch.manual_seed(0)
     learner, rows = learner_of(kind), rows_of(scanned()[1])[::4]
     network, batch, losses = learner.build(), learner.augment(rows, np.random.default_rng(0)), []
-    optimiser, schedule = learner.optimiser(network, steps=25)
+    optimiser, schedule = optimisers.build(network, learner.job.optimiser, steps=25)
     for _ in range(25):
         optimiser.zero_grad()
         losses.append(learner.loss(network, batch))
@@ -86,7 +87,8 @@ def test_the_threshold_is_the_score_with_the_best_f1():
 
 
 def test_the_papers_rate_falls_tenfold_at_epochs_60_and_100():
-    optimiser, schedule = learner_of(MSPENetLearner, "paper").optimiser(torch.nn.Linear(1, 1), steps=140)
+    settings = learner_of(MSPENetLearner, "paper").job.optimiser
+    optimiser, schedule = optimisers.build(torch.nn.Linear(1, 1), settings, steps=140)
     rates = []
     for _ in range(140):
         rates.append(optimiser.param_groups[0]["lr"])

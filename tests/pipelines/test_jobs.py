@@ -18,7 +18,7 @@ def test_the_paper_job_has_the_papers_settings_and_they_are_the_presets(tmp_path
     assert (job.epochs, job.batch_size, job.model.points, job.model.neighbours) == (50, 32, 3000, 20)
     assert (job.model.widths, job.model.code_width, job.model.dropout) == ((64, 64, 128, 256), 1024, 0.6)
     assert (job.loss.rotation, job.loss.translation, job.loss.geodesic) == (10, 100, 10)
-    assert (job.optimiser.base, job.optimiser.learning_rate, job.optimiser.lookahead_steps) == (
+    assert (job.optimiser.method, job.optimiser.learning_rate, job.optimiser.lookahead_steps) == (
         "adam",
         1e-5,
         5,

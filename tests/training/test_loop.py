@@ -19,8 +19,8 @@ def test_two_ddp_workers_end_with_equal_weights_and_a_lower_loss(tmp_path, monke
 
 
 # SOAP's eigenvectors come back in another memory layout, which changes the rounding of its products.
-@pytest.mark.parametrize(("base", "within"), [("adam", 0), ("soap", 2e-3)])
-def test_a_resumed_run_ends_with_the_same_weights(tmp_path, base, within):
+@pytest.mark.parametrize(("method", "within"), [("adam", 0), ("soap", 2e-3)])
+def test_a_resumed_run_ends_with_the_same_weights(tmp_path, method, within):
     class KilledError(Exception):
         pass
 
@@ -28,8 +28,8 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, base, within):
         if step == 10:
             raise KilledError
 
-    undisturbed = fit(tiny_run(tmp_path / "a", "epochs=4", f"optimiser.base={base}"))
-    run = tiny_run(tmp_path / "b", "epochs=4", f"optimiser.base={base}")
+    undisturbed = fit(tiny_run(tmp_path / "a", "epochs=4", f"optimiser.method={method}"))
+    run = tiny_run(tmp_path / "b", "epochs=4", f"optimiser.method={method}")
     with pytest.raises(KilledError):
         fit(run, kill)
     steps = []
@@ -44,5 +44,5 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, base, within):
 
 def test_divergence_is_an_error_and_writes_no_model(tmp_path):
     with pytest.raises(RaydentError, match="diverged"):
-        fit(tiny_run(tmp_path, "epochs=2", "optimiser.base=adam", "optimiser.learning_rate=1e30"))
+        fit(tiny_run(tmp_path, "epochs=2", "optimiser.method=adam", "optimiser.learning_rate=1e30"))
     assert not (tmp_path / "model/model.json").exists()

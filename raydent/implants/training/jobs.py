@@ -1,6 +1,6 @@
 """The settings of MSPENet and IRD jobs, and their presets. The defaults are the paper's."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -10,21 +10,11 @@ from raydent.implants.networks.windows import View
 from raydent.implants.review.scoring import REGION_BOX_MM
 from raydent.implants.slices.crown_slices import FIELD_MM
 from raydent.implants.training.augment import Augmentation
-from raydent.training.job import Job, Section
-from raydent.training.optimisers import Method
-
-
-class Optimiser(Section):
-    method: Method
-    learning_rate: PositiveFloat
-    weight_decay: NonNegativeFloat = 0
-    schedule: Literal["steps", "cosine"]
-    """`steps` divides the rate by 10 after 60 and 100 parts in 140 of the run; `cosine` warms up first."""
+from raydent.training.job import Job
 
 
 class SliceJob(Job):
     view: View
-    optimiser: Optimiser
     augment: Augmentation
 
 

@@ -3,14 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LambdaLR
 
 from raydent.implants.networks.ird import boxes
 from raydent.implants.networks.ird.network import IRD
@@ -25,7 +23,6 @@ from raydent.implants.training import jobs
 from raydent.implants.training.augment import Crop, augment
 from raydent.implants.training.dataset_rows import read_samples
 from raydent.training.job import Job
-from raydent.training.optimisers import cosine, optimiser_for
 from raydent.training.protocol import Batch, Outcome
 
 Presets = Mapping[str, Callable[[], dict[str, Any]]]
@@ -44,14 +41,6 @@ class _SliceLearner(ABC):
     samples: ClassVar[str] = "slices"
     objective: ClassVar[str] = "ap50_shortfall"
     job: jobs.SliceJob
-
-    def optimiser(self, network: nn.Module, *, steps: int) -> tuple[torch.optim.Optimizer, LambdaLR]:
-        settings = self.job.optimiser
-        optimiser = optimiser_for(
-            network, settings.method, learning_rate=settings.learning_rate, weight_decay=settings.weight_decay
-        )
-        schedule = _stepped if settings.schedule == "steps" else cosine
-        return optimiser, LambdaLR(optimiser, partial(schedule, steps=steps))
 
     def augment(self, rows: pa.Table, rng: np.random.Generator) -> Batch:
         crops = augment(read_samples(rows), self.job.view, self.job.augment, rng)
@@ -175,7 +164,3 @@ def _ranked(outcomes: list[Outcome], hits: str) -> tuple[np.ndarray, np.ndarray]
     scores = _pooled(outcomes, "scores")
     order = np.argsort(-scores, kind="stable")
     return scores[order], _pooled(outcomes, hits).astype(bool)[order]
-
-
-def _stepped(step: int, *, steps: int) -> float:
-    return 0.1 ** sum(140 * step >= part * steps for part in (60, 100))

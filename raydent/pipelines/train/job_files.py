@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from raydent.archive import storage
 from raydent.errors import UsageError
+from raydent.training import formats
 from raydent.training.job import Job
 from raydent.training.protocol import Learner
 
@@ -92,7 +93,7 @@ def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def laid_over(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Set each of `changes`, nested or dotted, in `base`, and keep what they leave out."""
-    for dotted, value in flattened(changes).items():
+    for dotted, value in flattened(formats.with_current_keys(changes)).items():
         *sections, key = dotted.split(".")
         place = base
         for section in sections:

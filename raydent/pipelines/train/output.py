@@ -10,7 +10,7 @@ from raydent.archive.lock import Lock
 from raydent.errors import UsageError
 from raydent.pipelines.cluster import capacity, connection
 from raydent.pipelines.train import job_files
-from raydent.training import folder
+from raydent.training import folder, formats
 from raydent.training.job import Job
 from raydent.training.loop import WORK, Run
 
@@ -33,6 +33,7 @@ def settings_of(runs: list[Run]) -> dict[str, Any]:
     """All that must stay the same for interrupted work to go on."""
     job = runs[0].job
     return {
+        "format_version": formats.VERSION,
         **job.portable(),
         "dataset": runs[0].split.digest,
         "start_from": job.start_from and folder.digest(job.start_from),
@@ -44,7 +45,7 @@ def claim(output: str, record: str, settings: dict[str, Any]) -> Lock:
     """Lock a folder that is new, or whose file `record` holds the same settings."""
     names = set(storage.names_in(output)) - {WORK}
     if record in names:
-        before = job_files.flattened(storage.read_json(storage.join(output, record)))
+        before = job_files.flattened(_stored_settings(storage.join(output, record)))
         if changes := [
             f"{key} was {before.get(key)!r}, now {value!r}"
             for key, value in job_files.flattened(settings).items()
@@ -56,6 +57,13 @@ def claim(output: str, record: str, settings: dict[str, Any]) -> Lock:
     elif visible := sorted(name for name in names if not name.startswith(".")):
         raise UsageError(f"{output} already holds other files, such as {visible[0]}; choose another output")
     return Lock(storage.join(output, WORK, "lock"))
+
+
+def _stored_settings(url: str) -> dict[str, Any]:
+    settings = formats.upgraded(formats.read_json(url, "training"))
+    if "searched" in settings:
+        settings["searched"] = [formats.current_key(key) for key in settings["searched"]]
+    return settings | {"format_version": formats.VERSION}
 
 
 @contextmanager

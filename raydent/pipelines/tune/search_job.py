@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from raydent.errors import UsageError
 from raydent.pipelines.train import job_files
 from raydent.search.space import Point, Range, Search, Space, label
+from raydent.training import formats
 from raydent.training.job import LOCAL_KEYS, Job
 
 _FIXED_KEYS = {*LOCAL_KEYS, "network", "preset", "folds", "seed", "notes"}
@@ -38,7 +39,7 @@ def load_search(url: str, overrides: Mapping[str, Any]) -> SearchJob:
         raise UsageError(f"{url}: a search uses the dataset's own validation patients, so it takes no folds")
 
     paper = job_files.checked({"network": base.network, "preset": "paper"}, url).model_dump(mode="json")
-    space = _by_dotted_key(section["space"], url)
+    space = formats.with_current_keys(_by_dotted_key(section["space"], url))
     for key in space:
         if key in _FIXED_KEYS:
             raise UsageError(f"{url}: {key} cannot be searched; all trials share it")

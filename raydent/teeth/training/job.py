@@ -1,24 +1,15 @@
 """The settings of a TP-Net job, and its two presets."""
 
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from raydent.teeth.tpnet.loss import LossWeights
 from raydent.teeth.tpnet.network import Sizes
 from raydent.training.job import Job, Section
-from raydent.training.optimisers import Method
 
-
-class Optimiser(Section):
-    """Lookahead over Adam. The defaults are the paper's."""
-
-    base: Method = "adam"
-    learning_rate: PositiveFloat = 1e-5
-    weight_decay: NonNegativeFloat = 0
-    schedule: Literal["constant", "cosine"] = "constant"
-    lookahead_steps: PositiveInt = 5
-    lookahead_alpha: float = Field(0.5, gt=0, lt=1)
+# The paper trains with Lookahead over Adam.
+_LOOKAHEAD = {"lookahead_steps": 5, "lookahead_alpha": 0.5}
 
 
 class Augmentation(Section):
@@ -44,12 +35,15 @@ class TPNetJob(Job):
     refiner_width: NonNegativeInt = 0
     """Of the network that corrects TP-Net's answer. 0 leaves it out, as the paper does."""
     loss: LossWeights = LossWeights()
-    optimiser: Optimiser = Optimiser()
     augment: Augmentation = Augmentation()
 
 
 def paper() -> dict[str, Any]:
-    return {"epochs": 50, "batch_size": 32}
+    return {
+        "epochs": 50,
+        "batch_size": 32,
+        "optimiser": {"method": "adam", "learning_rate": 1e-5, **_LOOKAHEAD},
+    }
 
 
 def compact() -> dict[str, Any]:
@@ -68,7 +62,13 @@ def compact() -> dict[str, Any]:
         },
         "refiner_width": 96,
         "loss": {"rotation": 1, "translation": 2, "geodesic": 10},
-        "optimiser": {"base": "soap", "learning_rate": 0.015, "weight_decay": 0.03, "schedule": "cosine"},
+        "optimiser": {
+            "method": "soap",
+            "learning_rate": 0.015,
+            "weight_decay": 0.03,
+            "schedule": "cosine",
+            **_LOOKAHEAD,
+        },
         "augment": {
             "upright_share": 0.95,
             "mirror": True,

@@ -1,13 +1,10 @@
 """TP-Net as the training loop sees it."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 from torch import Tensor, nn
-from torch.optim.lr_scheduler import LambdaLR
 
 from raydent.teeth.poses.confidence import Calibration, extents_mm
 from raydent.teeth.poses.estimator import Estimator
@@ -17,7 +14,6 @@ from raydent.teeth.tpnet.loss import pose_loss, refiner_loss
 from raydent.teeth.training import dataset_rows
 from raydent.teeth.training.augment import training_batch
 from raydent.teeth.training.job import PRESETS, TPNetJob
-from raydent.training.optimisers import cosine, optimiser_for
 from raydent.training.protocol import Batch, Outcome
 
 _LEVER_MM = 10.0
@@ -35,17 +31,6 @@ class TPNetLearner:
 
     def build(self) -> nn.Module:
         return PoseNetworks(self.job)
-
-    def optimiser(self, network: nn.Module, *, steps: int) -> tuple[torch.optim.Optimizer, LambdaLR]:
-        from pytorch_optimizer import Lookahead
-
-        settings = self.job.optimiser
-        base = optimiser_for(
-            network, settings.base, learning_rate=settings.learning_rate, weight_decay=settings.weight_decay
-        )
-        lookahead = Lookahead(base, k=settings.lookahead_steps, alpha=settings.lookahead_alpha)
-        schedule = partial(cosine, steps=steps) if settings.schedule == "cosine" else lambda _: 1.0
-        return lookahead, LambdaLR(lookahead, schedule)
 
     def augment(self, rows: pa.Table, rng: np.random.Generator) -> Batch:
         return training_batch(dataset_rows.decode(rows, points=self.pool), self.job, rng)
