@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from raydent.archive import storage
 from raydent.errors import UsageError
@@ -29,6 +29,8 @@ class Description(Section):
     metrics: dict[str, float | None]
     patients: list[str]
     """Digests of the patients that it was trained or validated on; never their names."""
+    fingerprints: list[str] = Field(default_factory=list)
+    """The content hashes of the scans that it was trained or validated on. Format 1 has none."""
 
 
 def locate(model: str, *, network: str) -> str:

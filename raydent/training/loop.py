@@ -186,15 +186,20 @@ class Trainer:
 
     def _write_model(self, outcomes: list[Outcome]) -> None:
         job, split = self.run.job, self.run.split
-        seen = {patients.digest(shard.case) for shard in split.train + split.validation}
+        shards = split.train + split.validation
+        seen = {patients.digest(shard.case) for shard in shards}
+        fingerprints = {fingerprint for shard in shards for fingerprint in shard.fingerprints}
         if job.start_from:
-            seen.update(folder.describe(job.start_from).patients)
+            earlier = folder.describe(job.start_from)
+            seen.update(earlier.patients)
+            fingerprints.update(earlier.fingerprints)
         figures = {name: value if math.isfinite(value) else None for name, value in self.history[-1].items()}
         description = folder.Description(
             job=job.portable(),
             calibration=self.learner.calibrate(outcomes),
             metrics={name: value for name, value in figures.items() if name not in ("epoch", "loss")},
             patients=sorted(seen),
+            fingerprints=sorted(fingerprints),
         )
         card.write(self.run.output, description, split, self.history, objective=self.learner.objective)
         folder.save(self.run.output, self.network, description)

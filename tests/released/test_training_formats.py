@@ -52,7 +52,7 @@ def test_the_finished_search_keeps_its_trials_and_its_winner(format_1, space, no
     assert (values(), load_job(str(search / "best.yaml"), {})) == before
 
 
-@pytest.mark.parametrize("name", ["model/job.json", "model/model.json"])
+@pytest.mark.parametrize("name", ["dataset/dataset.json", "model/job.json", "model/model.json"])
 def test_a_newer_format_is_refused_by_name(format_1, job, name, no_ray):
     path = format_1 / name
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))

@@ -63,3 +63,56 @@ def test_each_epoch_holds_every_row_once_in_a_new_order(tmp_path):
     )
     assert first != second
     assert sorted(first) == sorted(second) == list(range(40))
+
+
+def with_scans(case, *fingerprints, split="train"):
+    return Shard(f"s/{case}", "teeth", case, 5, 1, case, split, fingerprints)
+
+
+def chains_of_copies():
+    """Forty times: `a` shares a scan with `b`, and `b` shares another with `c`."""
+    return [
+        with_scans(f"{name}{chain}", *(f"{scan}{chain}" for scan in scans))
+        for chain in range(40)
+        for name, scans in {"a": "x", "c": "y", "b": "xy"}.items()
+    ]
+
+
+def scans_in(shards):
+    return {fingerprint for shard in shards for fingerprint in shard.fingerprints}
+
+
+def test_cases_that_share_a_scan_go_into_one_split():
+    assigned = dataset.assign_splits(chains_of_copies(), validation_share=0.3, test_share=0.3)
+    assert len({shard.split for shard in assigned}) == 3
+    assert len({(shard.case[1:], shard.split) for shard in assigned}) == 40
+
+
+def test_one_scan_under_two_names_cannot_be_split():
+    with pytest.raises(UsageError, match="identical scans"):
+        dataset.assign_splits(
+            [with_scans("a", "x"), with_scans("b", "x")], validation_share=0.2, test_share=0
+        )
+
+
+def test_no_fold_validates_on_a_scan_that_it_trains_on(tmp_path):
+    dataset.write_index(str(tmp_path), "s", chains_of_copies())
+    for fold in dataset.open_splits([str(tmp_path)], "teeth", folds=4):
+        assert scans_in(fold.validation) and scans_in(fold.train).isdisjoint(scans_in(fold.validation))
+
+
+def test_a_scan_that_one_dataset_holds_out_is_not_trained_on_through_another(tmp_path):
+    urls = [str(tmp_path / name) for name in ("first", "second")]
+    dataset.write_index(
+        urls[0], "s", [with_scans("v", "x", split="validation"), with_scans("t", "y", split="test")]
+    )
+    dataset.write_index(urls[1], "s", [with_scans("a", "x"), with_scans("b", "y"), with_scans("c", "z")])
+    [split] = dataset.open_splits(urls, "teeth", folds=None)
+    assert [shard.case for shard in split.train] == ["c"]
+    assert [shard.case for shard in split.validation] == ["v", "a"]
+
+
+def test_another_programs_dataset_is_refused(tmp_path):
+    (tmp_path / "dataset.json").write_text('{"channel_names": {"0": "CT"}}')
+    with pytest.raises(UsageError, match="not a raydent dataset"):
+        dataset.read_index(str(tmp_path))

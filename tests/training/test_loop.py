@@ -1,9 +1,11 @@
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
 
 from raydent import RaydentError
+from raydent.training import dataset, folder
 from tests.training.tiny import fit, fit_as_worker, tiny_run
 
 
@@ -46,3 +48,19 @@ def test_divergence_is_an_error_and_writes_no_model(tmp_path):
     with pytest.raises(RaydentError, match="diverged"):
         fit(tiny_run(tmp_path, "epochs=2", "optimiser.method=adam", "optimiser.learning_rate=1e30"))
     assert not (tmp_path / "model/model.json").exists()
+
+
+def test_a_model_knows_its_scans_and_those_of_the_model_that_it_started_from(tmp_path):
+    run = tiny_run(tmp_path, "epochs=1", "max_steps_per_epoch=1")
+    first = replace(run, split=dataset.Split(run.split.train[:1], run.split.validation[:1]))
+    fit(first)
+    assert folder.describe(first.output).fingerprints == ["scan0", "scan4"]
+    second = replace(
+        run,
+        job=run.job.model_copy(update={"start_from": first.output}),
+        split=dataset.Split(run.split.train[1:2], run.split.validation[:1]),
+        output=str(tmp_path / "second"),
+    )
+    fit(second)
+    assert folder.describe(second.output).fingerprints == ["scan0", "scan1", "scan4"]
+    assert len(folder.describe(second.output).patients) == 3

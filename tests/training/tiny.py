@@ -41,7 +41,11 @@ def tiny_run(folder, *overrides):
         storage.write_parquet(
             path, pa.Table.from_pylist(rows, dataset_rows.SCHEMA.append(pa.field("scan", pa.string())))
         )
-        shards.append(dataset.Shard(path, "teeth", f"patient{index}", len(rows), 1, str(index)))
+        shards.append(
+            dataset.Shard(
+                path, "teeth", f"patient{index}", len(rows), 1, str(index), fingerprints=(f"scan{index}",)
+            )
+        )
     job = load_job("jobs/tpnet-starter.yaml", parse_overrides([*TINY, *overrides]))
     return Run(job, dataset.Split(shards[:4], shards[4:]), f"{folder}/model")
 
