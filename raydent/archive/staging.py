@@ -1,14 +1,13 @@
 """A source's files as local paths, fetched ahead of their turn if they are on S3."""
 
 import shutil
-import tempfile
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from raydent.archive import storage
+from raydent.archive import scratch, storage
 from raydent.archive.listing import locate
 from raydent.archive.sources import Source
 from raydent.errors import Reason, ScanError
@@ -25,19 +24,19 @@ class Staged(NamedTuple):
 
 def stage(root: str, sources: Sequence[Source]) -> Iterator[Staged | ScanError]:
     """Yield each source's paths in turn. Its copies are removed when the next is asked for."""
-    with tempfile.TemporaryDirectory(prefix="raydent-") as scratch, ThreadPoolExecutor(_THREADS) as pool:
+    with scratch.folder() as copies, ThreadPoolExecutor(_THREADS) as pool:
         fetches: deque[list[Path | Future[Path]]] = deque()
         ahead_bytes = 0
         for index, source in enumerate(sources):
             while index + len(fetches) < len(sources) and (not fetches or ahead_bytes < _AHEAD_BYTES):
                 coming = index + len(fetches)
-                fetches.append(_start(root, sources[coming], Path(scratch, str(coming)), pool))
+                fetches.append(_start(root, sources[coming], copies / str(coming), pool))
                 ahead_bytes += sources[coming].size
             paths = fetches.popleft()
             yield _finish(source, paths)
             ahead_bytes -= source.size
             if any(isinstance(path, Future) for path in paths):
-                shutil.rmtree(Path(scratch, str(index)), ignore_errors=True)
+                shutil.rmtree(copies / str(index), ignore_errors=True)
 
 
 def unavailable(error: OSError) -> ScanError:

@@ -5,7 +5,6 @@ import json
 import os
 import posixpath
 import shutil
-import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,8 @@ from typing import Any
 import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from raydent.archive import scratch
 
 PARTIAL = ".partial"
 
@@ -110,19 +111,21 @@ def write_bytes(url: str, content: bytes | memoryview) -> None:
 
 @contextmanager
 def replacing(url: str) -> Iterator[Path]:
-    """A local file to fill, which takes the place of `url` in one step if all goes well."""
-    folder = Path(tempfile.gettempdir()) if is_remote(url) else Path(url).parent
-    folder.mkdir(parents=True, exist_ok=True)
-    partial = folder / f".{uuid.uuid4().hex}{PARTIAL}"
-    try:
-        yield partial
-        if is_remote(url):
+    """Yield a local path to write. If the block succeeds, that file replaces `url` in one step."""
+    if is_remote(url):
+        with scratch.folder() as folder:
+            partial = folder / f"upload{PARTIAL}"
+            yield partial
             with opened(url) as files:
                 files.put_file(str(partial), url)
-        else:
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-            partial.replace(url)
+        return
+    Path(url).parent.mkdir(parents=True, exist_ok=True)
+    partial = Path(url).parent / f".{uuid.uuid4().hex}{PARTIAL}"
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(url)
     finally:
         partial.unlink(missing_ok=True)
 
