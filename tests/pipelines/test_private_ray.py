@@ -5,11 +5,15 @@ import json
 import re
 import shutil
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 import raydent
 from raydent import UsageError
+from raydent.archive import scratch
 from raydent.training.checkpoint import load, save
 from tests import processes
 from tests.training.tiny import TINY
@@ -84,6 +88,37 @@ def test_ctrl_c_leaves_no_process(many_arches, tmp_path):
     assert "interrupted" in processes.finish(run, status=1)
     assert len(family) > 5
     processes.wait_until(lambda: not processes.alive(family), seconds=5)
+
+
+BUSY_RUN = """
+import sys, time, ray
+from raydent.pipelines.cluster import connection
+
+with connection.connect(None, log=sys.argv[1], cpus=1) as folder:
+    sleep = ray.remote(lambda seconds: time.sleep(seconds))
+    ray.get(sleep.remote(0))
+    busy = sleep.remote(600)
+    print(folder, ray._private.worker._global_node.get_session_dir_path(), flush=True)
+    input()
+"""
+
+
+def test_sigkill_leaves_no_process_and_the_next_run_clears_its_folders(tmp_path):
+    command = [sys.executable, "-c", BUSY_RUN, tmp_path / "ray.log"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
+        folders = [Path(name) for name in run.stdout.readline().split()]
+        family = processes.family(run)
+        scratch.clear_abandoned()
+        assert [folder.is_dir() for folder in folders] == [True, True]
+        run.kill()  # the driver alone
+    try:
+        assert len(family) > 5
+        processes.wait_until(lambda: not processes.alive(family), seconds=5)
+    finally:
+        for process in processes.alive(family):
+            process.kill()
+    scratch.clear_abandoned()
+    assert not any(folder.exists() for folder in folders)
 
 
 @pytest.mark.slow

@@ -36,7 +36,7 @@ def run(
         yield from _through(steps, map(attach, in_batches(ordinary, workers=workers)))
     if large:
         # Reserving what the largest needs puts fewer readers on each node.
-        most = max(node.get("memory", 0) for node, _ in capacity.node_types() if node.get("CPU"))
+        most = max(node.get("memory", 0) for node in capacity.node_resources() if node.get("CPU"))
         memory = min(max(map(_memory, large)), most) or max(map(_memory, large))
         first = Step(steps[0].build, {**steps[0].resources, "memory": memory})
         yield from _through([first, *steps[1:]], map(attach, in_batches(large, workers=workers)))

@@ -8,23 +8,24 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raydent.archive import storage
 from raydent.errors import UsageError
 
-_UNLIMITED = 1 << 20
 
-
-def node_types() -> list[tuple[Mapping[str, float], int]]:
-    """The resources of each kind of node, and the most of that kind that the cluster can have."""
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else ()
-    planned = [(group.resources, group.max_count if group.max_count >= 0 else _UNLIMITED) for group in groups]
-    return planned or [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
+def node_resources() -> list[Mapping[str, float]]:
+    """Return the resources of each live node. Open-source Ray does not say which nodes its autoscaler could add."""
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def room_for(each: Mapping[str, float]) -> int:
-    """How many workers of this size the cluster can ever hold."""
-    return sum(
-        count * min(int(node.get(name, 0) // need) for name, need in each.items() if need)
-        for node, count in node_types()
-    )
+    """Return how many workers the live nodes can hold, if each needs these resources."""
+    return sum(workers_in(node, each) for node in node_resources())
+
+
+def workers_in(resources: Mapping[str, float], each: Mapping[str, float]) -> int:
+    """Return how many workers fit in `resources`.
+
+    >>> workers_in({"CPU": 16, "GPU": 2}, {"CPU": 3, "GPU": 0})
+    5
+    """
+    return min(int(resources.get(name, 0) // need) for name, need in each.items() if need)
 
 
 def require(count: int, each: Mapping[str, float]) -> None:

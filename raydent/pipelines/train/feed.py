@@ -1,6 +1,5 @@
 """A training run's samples as a Ray Data stream."""
 
-import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -8,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 import ray.train
-from ray.data._internal.execution import backpressure_policy
 
+from raydent.pipelines.cluster import ray_internals
 from raydent.training import dataset
 
 if TYPE_CHECKING:  # the readers import this module, and should not wait for torch
@@ -35,8 +34,7 @@ def epochs(run: "Run") -> ray.data.Dataset:
         num_cpus=0,  # with the workers holding every CPU, reading would wait for ever
         compute=pool,
     )
-    policies = [backpressure_policy.ConcurrencyCapBackpressurePolicy, _RestingBackpressure]
-    stream.context.set_config(backpressure_policy.ENABLED_BACKPRESSURE_POLICIES_CONFIG_KEY, policies)
+    ray_internals.pause_when_ahead(stream)
     return stream
 
 
@@ -58,15 +56,3 @@ class _Reader:
         return dataset.shuffled_group(
             self.shards, group, of=self.groups, seed=[self.seed, self.first_epoch + epoch]
         )
-
-
-class _RestingBackpressure(backpressure_policy.ResourceBudgetBackpressurePolicy):
-    """Once it has read far enough ahead, Ray Data's scheduler spins on a whole core. This makes it rest."""
-
-    def can_add_input(self, op: object) -> bool:
-        if not (has_room := bool(super().can_add_input(op))):
-            time.sleep(0.1)
-        return has_room
-
-    def max_task_output_bytes_to_read(self, op: object) -> None:
-        return None

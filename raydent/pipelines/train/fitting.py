@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event, Thread
 from typing import Any
-from unittest import mock
 
 import ray.train
 import torch
@@ -15,6 +14,7 @@ from ray.train.torch import TorchConfig, TorchTrainer
 
 from raydent.archive import storage
 from raydent.errors import RaydentError
+from raydent.pipelines.cluster import ray_internals
 from raydent.pipelines.train import feed, job_files
 from raydent.pipelines.train.rendezvous import LocalTorchConfig
 from raydent.training.loop import WORK, History, Run, Trainer
@@ -59,8 +59,7 @@ def fit(run: Run, *, gpus: bool, scratch: Path | None, watch: Callable[[Progress
     for name in (_PROGRESS, _ERROR):
         storage.remove(storage.join(run.output, name))
     try:
-        # Ray's own handler of Ctrl-C waits for the workers, then exits as if all were well.
-        with _watched(run, watch), mock.patch.object(TorchTrainer, "_register_sigint_handler"):
+        with _watched(run, watch), ray_internals.keeping_ctrl_c():
             trainer.fit()
     except ray.train.TrainingFailedError as error:
         raise RaydentError(

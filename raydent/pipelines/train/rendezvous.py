@@ -2,16 +2,20 @@
 
 import uuid
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import ray
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig
 from torch import distributed
 
+from raydent.pipelines.cluster import ray_internals
+
 
 @dataclass
 class LocalTorchConfig(TorchConfig):
+    """Ray Train's settings for torch, with the folder in which the workers meet."""
+
     folder: str = ""
 
     @property
@@ -23,15 +27,11 @@ class _FileBackend(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: LocalTorchConfig) -> None:
-        url, workers = f"file://{backend_config.folder}/{uuid.uuid4().hex}", len(worker_group)
+        workers = len(worker_group)
         if workers > 1:
-            ray.get(
-                [
-                    worker_group.execute_single_async(rank, _join, backend_config.backend, url, rank, workers)
-                    for rank in range(workers)
-                ]
-            )
+            url = f"file://{backend_config.folder}/{uuid.uuid4().hex}"
+            ray_internals.run_on_workers(worker_group, partial(_join, backend_config.backend, url, workers))
 
 
-def _join(backend: str, url: str, rank: int, workers: int) -> None:
+def _join(backend: str, url: str, workers: int, rank: int) -> None:
     distributed.init_process_group(backend, init_method=url, rank=rank, world_size=workers)

@@ -1,20 +1,18 @@
 """`raydent tune`: a search over a job's settings, with Ray Tune and Optuna."""
 
-import os
 import uuid
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import ray.tune
 import yaml
 
 from raydent.archive import storage
 from raydent.errors import RaydentError
-from raydent.pipelines.cluster import capacity
+from raydent.pipelines.cluster import capacity, ray_internals, temporarily
 from raydent.pipelines.progress import trial_table
 from raydent.pipelines.train import job_files
 from raydent.pipelines.train import output as training_folder
@@ -36,7 +34,7 @@ _QUIET_TUNE = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
-    "RAY_AIR_NEW_OUTPUT": "0",
+    **ray_internals.TUNE_ENVIRONMENT,
 }
 
 
@@ -111,7 +109,7 @@ def _search(
     trainable = ray.tune.with_parameters(run_trial, split=split, gpus=gpus, scratch=scratch)
     with (
         trial_table(schedule.ledger) as show,
-        mock.patch.dict(os.environ, _QUIET_TUNE, TUNE_MAX_PENDING_TRIALS_PG=str(room)),
+        temporarily.environment(_QUIET_TUNE | {"TUNE_MAX_PENDING_TRIALS_PG": str(room)}),
     ):
         searcher = LedgerSearch(
             job, schedule, at_once=min(job.space.search.at_once or room, room), on_change=show
