@@ -10,7 +10,7 @@ import SimpleITK as sitk
 
 from raydent.archive.sources import VOLUMES
 from raydent.errors import Reason, UsageError
-from raydent.implants.reading import read_pictures, read_volume, read_volume_file
+from raydent.implants.reading import compression, read_pictures, read_volume, read_volume_file
 from tests.implants.dicom_files import MATRIX, VOXELS
 from tests.implants.volume_checks import assert_volume, itk_image, refusal
 
@@ -173,6 +173,53 @@ def test_a_detached_header_stays_in_its_folder(tmp_path, suffix, name):
     path = write(tmp_path / f"a{suffix}").rename(tmp_path / "inner" / f"a{suffix}")
     edit(path, rb"a\.raw", name.format(tmp_path).encode())
     assert "folder" in refusal(Reason.UNREADABLE, read_volume, path)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "first_line"),
+    [(".nhdr", b"data file: {}\n"), (".mhd", b"Comment = x" + b" " * 600 + b"ElementDataFile = {}\n")],
+    ids=["nhdr", "mhd"],
+)
+def test_a_second_data_file_cannot_hide_before_the_first(tmp_path, suffix, first_line):
+    path = write(tmp_path / f"a{suffix}")
+    line = first_line.replace(b"{}", bytes(tmp_path / "a.raw"))
+    edit(path, rb"(?=data file|ElementDataFile)", line)
+    assert "one data file" in refusal(Reason.UNREADABLE, read_volume, path)
+
+
+NRRD_START = "NRRD0004\ntype: short\ndimension: 3\nsizes: 36 40 9\nspacings: 2 3 4\nendian: little\n"
+AS_TEXT = " ".join(map(str, VOXELS.flat)).encode()
+
+
+@pytest.mark.parametrize(
+    ("fields", "data"),
+    [
+        ("encoding: ascii", AS_TEXT),
+        ("encoding: hex", VOXELS.tobytes().hex().encode()),
+        ("encoding: GZ", gzip.compress(VOXELS[:4].tobytes()) + gzip.compress(VOXELS[4:].tobytes())),
+        ("encoding: gzip\nbyte skip: 5", gzip.compress(b"extra" + VOXELS.tobytes())),
+        ("encoding: raw\nbyte skip: -1", b"extra" + VOXELS.tobytes()),
+    ],
+    ids=["text", "hex", "two gzip members", "zipped after a skip", "at the end"],
+)
+def test_other_nrrd_encodings(tmp_path, fields, data):
+    (tmp_path / "a.nrrd").write_bytes(f"{NRRD_START}{fields}\n\n".encode() + data)
+    np.testing.assert_array_equal(read_volume(tmp_path / "a.nrrd").voxels, VOXELS)
+
+
+def test_an_encoding_that_itk_lacks_is_not_called_damage(tmp_path):
+    (tmp_path / "a.nrrd").write_bytes(f"{NRRD_START}encoding: bzip2\n\nBZh".encode())
+    assert "save it as raw or gzip" in refusal(Reason.UNREADABLE, read_volume, tmp_path / "a.nrrd")
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd", ".mha"])
+def test_a_mask_is_read_however_well_it_compresses(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(compression, "_HARMLESS_BYTES", 0)
+    mask = np.zeros((40, 400, 400), np.int16)
+    mask[20, 200, 200] = 1
+    path = write(tmp_path / f"a{suffix}", itk_image(mask), compressed=True)
+    assert mask.nbytes > compression.plausible_bytes(path.stat().st_size)
+    assert_volume(read_volume(path), mask)
 
 
 def save_pictures(folder, voxels=BYTES, numbers=range(5, 14)):

@@ -1,4 +1,4 @@
-"""What every reader checks before it takes memory, and the wall between a parser and the user."""
+"""Checks that every reader makes before it takes memory, and the handling of parsers' errors and output."""
 
 import errno
 import logging
@@ -16,13 +16,17 @@ MAX_SIDE = 8_192
 MAX_FILE_BYTES = 16 * 2**30
 
 _LFS_START = b"version https://git-lfs"
+# These errors are the machine's fault and not the file's, so a later run tries the scan again.
 _MACHINE_FAULTS = {errno.EACCES, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENOSPC, errno.ESTALE}
+_STDOUT = 1
+_STDERR = 2
 
 
 def checked_start(path: Path, length: int = 512) -> bytes:
-    """The first bytes of a file that is not empty, a Git LFS pointer or over the size limit."""
+    """Return a file's first bytes. Refuse a file that is empty, a Git LFS pointer or over the size limit."""
     with path.open("rb") as file:
-        start, size = file.read(length), os.fstat(file.fileno()).st_size
+        start = file.read(length)
+        size = os.fstat(file.fileno()).st_size
     if not start:
         raise ScanError(Reason.EMPTY_FILE, f"{path.name} is empty")
     if start.startswith(_LFS_START):
@@ -33,6 +37,7 @@ def checked_start(path: Path, length: int = 512) -> bytes:
 
 
 def check_shape(shape: Sequence[int], name: str) -> None:
+    """Refuse a number of (columns, rows, slices) that is impossible or over the limits."""
     sides = [int(side) for side in shape]
     claim = f"{name} claims {' x '.join(map(str, sides))} voxels"
     if min(sides) < 1:
@@ -44,12 +49,19 @@ def check_shape(shape: Sequence[int], name: str) -> None:
 
 
 def cut_short(name: str) -> ScanError:
+    """Make the error for a file that ends before its voxels do."""
     return ScanError(Reason.UNREADABLE, f"{name} is cut short: it holds fewer voxels than its header claims")
 
 
 @contextmanager
 def parsing(name: str, kind: str) -> Iterator[None]:
-    """Turn any failure of a parser into a `ScanError`, dropping its words, which may quote a header."""
+    """Turn any failure of a parser into a `ScanError`. The parser's message is dropped: it may quote a header.
+
+    >>> with parsing("a.nii", "NIfTI"):
+    ...     int("a patient's name")
+    Traceback (most recent call last):
+    raydent.errors.ScanError: a.nii is damaged, or is not NIfTI
+    """
     try:
         yield
     except RaydentError:
@@ -69,7 +81,7 @@ def silenced() -> Iterator[None]:
     disabled = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        with warnings.catch_warnings(action="ignore"), _discarded(1), _discarded(2):
+        with warnings.catch_warnings(action="ignore"), _discarded(_STDOUT), _discarded(_STDERR):
             yield
     finally:
         logging.disable(disabled)

@@ -9,6 +9,7 @@ import PIL.Image
 
 from raydent.errors import Reason
 from raydent.implants.reading import repairs
+from raydent.implants.reading.compression import check_ratio
 from raydent.implants.reading.geometry import (
     ASSUMED_ORIENTATION,
     Spacing,
@@ -33,6 +34,8 @@ def read_pictures(files: Sequence[Path], *, spacing_mm: Spacing) -> Volume:
     with silenced(), parsing(name, _KIND):
         first = _grey_values(paths[0])
         check_shape((*first.shape[::-1], slots[-1] + 1), name)
+        file_bytes = sum(path.stat().st_size for path in paths)
+        check_ratio(first.nbytes * (int(slots[-1]) + 1), file_bytes, name)
         voxels = np.empty((slots[-1] + 1, *first.shape), first.dtype)
         for slot, path in zip(slots, paths, strict=True):
             pixels = _grey_values(path) if slot else first
