@@ -120,6 +120,46 @@ def test_the_sign_of_12_bit_pixels(read):
     assert_volume(read(slices(voxels & 0x0FFF, BitsStored=12, HighBit=11)), voxels)
 
 
+@pytest.mark.parametrize("voxels", [VOXELS // 2, UNSIGNED], ids=["signed", "unsigned"])
+@pytest.mark.parametrize("syntax", LOSSLESS, ids=lambda syntax: syntax.keyword)
+def test_12_bit_values_at_the_top_of_16_bits(read, syntax, voxels):
+    overlay = 0b0101
+    datasets = encoded(slices(voxels << 4 | overlay), syntax)
+    for dataset in datasets:
+        dataset.BitsStored = 12
+        assert dataset.HighBit == 15
+    assert_volume(read(datasets), voxels)
+
+
+@pytest.mark.parametrize("voxels", [VOXELS // 2, UNSIGNED], ids=["signed", "unsigned"])
+def test_spare_bits_on_both_sides_of_the_value(read, voxels):
+    cells = (voxels & 0x0FFF) << 2 | 0b0100_0000_0000_0011
+    assert_volume(read(slices(cells, BitsStored=12, HighBit=13)), voxels)
+
+
+def test_a_jpeg_that_dropped_the_low_bits_is_not_shifted_again(read):
+    voxels = VOXELS.astype(np.uint8)
+    datasets = encoded(slices(voxels), uid.JPEGLosslessSV1)
+    for dataset in datasets:
+        # Lossless JPEG of 8 bits, which the header places in the top half of 16.
+        dataset.BitsAllocated = 16
+        dataset.HighBit = 15
+    assert_volume(read(datasets), voxels.astype(np.uint16))
+
+
+@pytest.mark.parametrize("high_bit", [None, 0, 16])
+def test_an_impossible_high_bit_is_ignored(read, high_bit):
+    assert_volume(read(slices(UNSIGNED, BitsStored=12, HighBit=high_bit)), UNSIGNED)
+
+
+@pytest.mark.parametrize("syntax", [uid.JPEGBaseline8Bit, uid.JPEGLosslessSV1, uid.JPEG2000Lossless])
+def test_a_frame_of_another_shape_than_its_header_is_refused(read, syntax):
+    datasets = encoded(slices(VOXELS.astype(np.uint8)), syntax)
+    for dataset in datasets:
+        dataset.Rows, dataset.Columns = dataset.Columns, dataset.Rows
+    assert "IM000 is damaged" in refusal(Reason.UNREADABLE, read, datasets)
+
+
 @pytest.mark.parametrize("pack", [list, lambda datasets: [enhanced(datasets)]], ids=["files", "enhanced"])
 def test_each_slice_has_its_own_rescale(read, pack):
     slopes, intercepts = np.arange(1, 10) / 2, np.arange(9) * -100

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pydicom
 from pydicom import Dataset
+from pydicom.filereader import read_dataset, read_preamble
 from pydicom.tag import Tag
-from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from raydent.errors import Reason, ScanError
+from raydent.implants.reading.compression import RAW_DEFLATE, check_ratio, inflated_size, plausible_bytes
 from raydent.implants.reading.guards import check_shape
 
 _KEYWORDS = """
@@ -18,9 +20,10 @@ _KEYWORDS = """
     ImagePositionPatient ImageOrientationPatient PixelSpacing SpacingBetweenSlices SliceThickness
     RescaleSlope RescaleIntercept SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
     NumberOfFrames Rows Columns SamplesPerPixel PhotometricInterpretation
-    BitsAllocated BitsStored PixelRepresentation PixelData
+    BitsAllocated BitsStored HighBit PixelRepresentation PixelData
 """
 _TAGS = {keyword: Tag(keyword) for keyword in _KEYWORDS.split()}
+_FILE_META_GROUP = 2
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,18 @@ class PixelFormat:
     columns: int
     bits_allocated: int
     bits_stored: int
+    high_bit: int
+    """The highest bit of a value, counted from 0. Spare bits may lie above the value, and below it."""
     signed: bool
     inverted: bool
 
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(f"{'i' if self.signed else 'u'}{self.bits_allocated // 8}")
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.rows * self.columns * self.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,8 @@ class Image:
     format: PixelFormat
     frames: tuple[Frame, ...]
     pixel_offset: int
+    pixel_vr: str
+    """OB for bytes or OW for words. In a big-endian file, words of 8-bit pixels are swapped."""
 
 
 def looks_like_dicom(start: bytes) -> bool:
@@ -74,6 +85,7 @@ def looks_like_dicom(start: bytes) -> bool:
 
 def read_image_header(path: Path) -> Image | None:
     """None for sound DICOM that can be no part of a volume: a DICOMDIR, report, scout or colour picture."""
+    _check_deflated_size(path)
     header = pydicom.dcmread(path, defer_size=256, force=True, specific_tags=list(_TAGS.values()))
     pixels = header.get_item(_TAGS["PixelData"], keep_deferred=True)
     if pixels is None:
@@ -97,7 +109,24 @@ def read_image_header(path: Path) -> Image | None:
         format=pixel_format,
         frames=_frames(header, count),
         pixel_offset=pixels.value_tell,  # type: ignore[attr-defined]
+        pixel_vr=pixels.VR or "OW",
     )
+
+
+def _check_deflated_size(path: Path) -> None:
+    """Refuse a deflated file that unpacks to too much. pydicom inflates all of it, even to read one tag."""
+    with path.open("rb") as file:
+        read_preamble(file, force=True)
+        file_meta = read_dataset(
+            file,
+            is_implicit_VR=False,
+            is_little_endian=True,
+            stop_when=lambda tag, _vr, _length: tag.group != _FILE_META_GROUP,
+        )
+        if file_meta.get("TransferSyntaxUID") == DeflatedExplicitVRLittleEndian:
+            file_bytes = path.stat().st_size
+            unpacked_bytes = inflated_size(file, wbits=RAW_DEFLATE, limit=plausible_bytes(file_bytes) + 1)
+            check_ratio(unpacked_bytes, file_bytes, path.name)
 
 
 def _sop_class(header: Dataset) -> UID:
@@ -110,12 +139,16 @@ def _pixel_format(header: Dataset) -> PixelFormat:
     stored = int(_value(header, "BitsStored") or bits)
     if bits not in (8, 16, 32) or stored > bits:
         raise ValueError("not a grey image")
+    high_bit = _value(header, "HighBit")
+    if high_bit not in range(stored - 1, bits):
+        high_bit = stored - 1
     return PixelFormat(
         syntax=header.file_meta.get("TransferSyntaxUID") or unstated,
         rows=int(_value(header, "Rows")),
         columns=int(_value(header, "Columns")),
         bits_allocated=bits,
         bits_stored=stored,
+        high_bit=high_bit,
         signed=_value(header, "PixelRepresentation") == 1,
         inverted=_value(header, "PhotometricInterpretation") == "MONOCHROME1",
     )

@@ -1,4 +1,7 @@
-"""The stored values of DICOM images, before any rescaling."""
+"""Decode the stored values of DICOM images, before any rescaling.
+
+pydicom decodes uncompressed pixels, Pillow baseline JPEG, and the GDCM inside SimpleITK all the rest.
+"""
 
 import io
 import tempfile
@@ -11,39 +14,43 @@ import PIL.Image
 import pydicom
 import SimpleITK as sitk
 from pydicom import Dataset, FileMetaDataset, encaps, uid
+from pydicom.pixels import get_decoder
 
+from raydent.implants.reading.dicom.codestream import coded_size
 from raydent.implants.reading.dicom.headers import Image, PixelFormat
 from raydent.implants.reading.guards import cut_short, parsing
 
-_FRAMES_PER_GDCM_CALL = 8
+# Each call to GDCM has a fixed cost, and holds several copies of all the frames that it is given.
+_MAX_FRAMES_PER_GDCM_CALL = 8
+_MAX_BYTES_PER_GDCM_CALL = 32 * 2**20
 _KIND = "DICOM in a compression that can be decoded"
 
 
 def stored_frames(images: Sequence[Image]) -> Iterator[np.ndarray]:
-    """Every frame of every image in turn, as (rows, columns)."""
+    """Yield every frame of every image in turn, as (rows, columns)."""
     for pixel_format, alike in groupby(images, lambda image: image.format):
         run = list(alike)
         with parsing(run[0].path.name, _KIND):
-            compressed = pixel_format.syntax.is_compressed
-        if compressed and pixel_format.syntax != uid.JPEGBaseline8Bit:
-            yield from _through_gdcm(run)
+            is_compressed = pixel_format.syntax.is_compressed
+        if is_compressed and pixel_format.syntax != uid.JPEGBaseline8Bit:
+            yield from _decode_with_gdcm(run)
             continue
+        decode = _decode_with_pillow if is_compressed else _decode_with_pydicom
         for image in run:
             with parsing(image.path.name, _KIND):
-                yield from _baseline_jpeg(image) if compressed else _uncompressed(image)
+                yield from decode(image)
 
 
-def _uncompressed(image: Image) -> Iterator[np.ndarray]:
-    form = image.format
-    dtype = form.dtype.newbyteorder("<" if form.syntax.is_little_endian else ">")
-    spare_bits = form.bits_allocated - form.bits_stored
-    with _open_at_pixels(image) as file:
-        for _ in image.frames:
-            pixels = np.empty((form.rows, form.columns), dtype)
-            if file.readinto(pixels.data) < pixels.nbytes:
-                raise cut_short(image.path.name)
-            # Spare bits may hold an overlay, or lack the sign.
-            yield (pixels << spare_bits) >> spare_bits if spare_bits else pixels
+def check_length(image: Image) -> None:
+    """Refuse an uncompressed file that is shorter than its header claims."""
+    if image.format.syntax not in (
+        uid.ImplicitVRLittleEndian,
+        uid.ExplicitVRLittleEndian,
+        uid.ExplicitVRBigEndian,
+    ):
+        return
+    if image.path.stat().st_size < image.pixel_offset + len(image.frames) * image.format.frame_bytes:
+        raise cut_short(image.path.name)
 
 
 def _open_at_pixels(image: Image) -> io.BufferedReader | io.BytesIO:
@@ -54,45 +61,92 @@ def _open_at_pixels(image: Image) -> io.BufferedReader | io.BytesIO:
     return file
 
 
+def _decode_with_pydicom(image: Image) -> Iterator[np.ndarray]:
+    pixel_format = image.format
+    with _open_at_pixels(image) as file:
+        frames = get_decoder(pixel_format.syntax).iter_array(
+            file,
+            raw=True,
+            rows=pixel_format.rows,
+            columns=pixel_format.columns,
+            number_of_frames=len(image.frames),
+            samples_per_pixel=1,
+            photometric_interpretation="MONOCHROME2",
+            bits_allocated=pixel_format.bits_allocated,
+            # pydicom ignores HighBit. So it clears the spare bits above the value, and we drop those below.
+            bits_stored=pixel_format.high_bit + 1,
+            pixel_representation=int(pixel_format.signed),
+            pixel_keyword="PixelData",
+            pixel_vr=image.pixel_vr,
+        )
+        for pixels, _ in frames:
+            yield _without_low_bits(pixels, pixel_format.high_bit + 1 - pixel_format.bits_stored)
+
+
+def _without_low_bits(pixels: np.ndarray, count: int) -> np.ndarray:
+    return pixels >> count if count else pixels
+
+
 def _compressed_frames(image: Image) -> Iterator[bytes]:
+    """Yield each frame's compressed bytes, if they are of the size that the header gives."""
+    pixel_format = image.format
     with parsing(image.path.name, _KIND), _open_at_pixels(image) as file:
         frames = encaps.generate_frames(file, number_of_frames=len(image.frames))
         for _, frame in zip(image.frames, frames, strict=True):
+            # An RLE frame has no size of its own.
+            if pixel_format.syntax != uid.RLELossless:
+                size = coded_size(frame)
+                if (size.rows, size.columns, size.samples) != (pixel_format.rows, pixel_format.columns, 1):
+                    raise ValueError("the frame is not the one that the header describes")
             yield frame
 
 
-def _baseline_jpeg(image: Image) -> Iterator[np.ndarray]:
-    """Pillow's libjpeg-turbo is several times faster than the libjpeg in GDCM."""
+def _decode_with_pillow(image: Image) -> Iterator[np.ndarray]:
+    """Decode baseline JPEG. Pillow's libjpeg-turbo is several times faster than the libjpeg in GDCM."""
     for frame in _compressed_frames(image):
         with PIL.Image.open(io.BytesIO(frame), formats=["JPEG"]) as picture:
-            if (picture.mode, picture.size) != ("L", (image.format.columns, image.format.rows)):
-                raise ValueError("the picture is not the one that the header describes")
             yield np.asarray(picture).view(image.format.dtype)
 
 
-def _through_gdcm(images: list[Image]) -> Iterator[np.ndarray]:
-    """GDCM gets the frames under a bare header, so it neither rescales them nor trips on the original."""
-    form = images[0].format
-    frames = ((image, frame) for image in images for frame in _compressed_frames(image))
-    while batch := list(islice(frames, _FRAMES_PER_GDCM_CALL)):
-        first, last = batch[0][0].path.name, batch[-1][0].path.name
-        name = first if first == last else f"a file from {first} to {last}"
+def _decode_with_gdcm(images: list[Image]) -> Iterator[np.ndarray]:
+    """Decode images of one format, a few frames at a time."""
+    pixel_format = images[0].format
+    batch_size = np.clip(_MAX_BYTES_PER_GDCM_CALL // pixel_format.frame_bytes, 1, _MAX_FRAMES_PER_GDCM_CALL)
+    named_frames = ((image.path.name, frame) for image in images for frame in _compressed_frames(image))
+    while batch := list(islice(named_frames, batch_size)):
+        names, frames = zip(*batch, strict=True)
+        name = names[0] if names[0] == names[-1] else f"a file from {names[0]} to {names[-1]}"
         with parsing(name, _KIND), tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "frames.dcm")
-            _bare_dataset(form, [frame for _, frame in batch]).save_as(path, enforce_file_format=True)
+            low_bits = _coded_low_bits(pixel_format, frames[0])
+            _bare_dataset(pixel_format, frames, low_bits).save_as(path, enforce_file_format=True)
             pixels = sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="GDCMImageIO"))
-            yield from pixels.astype(form.dtype, copy=False).reshape(len(batch), form.rows, form.columns)
+            pixels = _without_low_bits(pixels.astype(pixel_format.dtype, copy=False), low_bits)
+            yield from pixels.reshape(len(frames), pixel_format.rows, pixel_format.columns)
 
 
-def _bare_dataset(form: PixelFormat, frames: list[bytes]) -> Dataset:
+def _coded_low_bits(pixel_format: PixelFormat, frame: bytes) -> int:
+    """Count the spare bits below each value in a compressed frame. An encoder may have dropped them."""
+    if pixel_format.syntax != uid.RLELossless and coded_size(frame).bits <= pixel_format.high_bit:
+        return 0
+    return pixel_format.high_bit + 1 - pixel_format.bits_stored
+
+
+def _bare_dataset(pixel_format: PixelFormat, frames: Sequence[bytes], low_bits: int) -> Dataset:
+    """Put frames under a minimal header, so that GDCM neither rescales them nor fails on some other tag."""
     dataset = Dataset()
     dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = form.syntax
+    dataset.file_meta.TransferSyntaxUID = pixel_format.syntax
     dataset.SOPClassUID = uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage
     dataset.SOPInstanceUID = uid.generate_uid()
-    dataset.NumberOfFrames, dataset.Rows, dataset.Columns = len(frames), form.rows, form.columns
-    dataset.SamplesPerPixel, dataset.PhotometricInterpretation = 1, "MONOCHROME2"
-    dataset.BitsAllocated, dataset.BitsStored = form.bits_allocated, form.bits_stored
-    dataset.HighBit, dataset.PixelRepresentation = form.bits_stored - 1, int(form.signed)
-    dataset.add_new("PixelData", "OB", encaps.encapsulate(frames))
+    dataset.NumberOfFrames = len(frames)
+    dataset.Rows = pixel_format.rows
+    dataset.Columns = pixel_format.columns
+    dataset.SamplesPerPixel = 1
+    dataset.PhotometricInterpretation = "MONOCHROME2"
+    dataset.BitsAllocated = pixel_format.bits_allocated
+    dataset.BitsStored = pixel_format.bits_stored + low_bits
+    dataset.HighBit = dataset.BitsStored - 1
+    dataset.PixelRepresentation = int(pixel_format.signed)
+    dataset.add_new("PixelData", "OB", encaps.encapsulate(list(frames)))
     return dataset

@@ -1,14 +1,16 @@
 """A DICOM series as a volume: slices in their true places, on one grey scale."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from raydent.errors import Reason, ScanError
 from raydent.implants.reading import repairs
+from raydent.implants.reading.compression import check_ratio
 from raydent.implants.reading.dicom.finding import Series, same_orientation
 from raydent.implants.reading.dicom.headers import Frame, Image
-from raydent.implants.reading.dicom.pixels import stored_frames
+from raydent.implants.reading.dicom.pixels import check_length, stored_frames
 from raydent.implants.reading.geometry import (
     ASSUMED_ORIENTATION,
     Spacing,
@@ -116,7 +118,12 @@ def _stack(images: tuple[Image, ...], slots: np.ndarray, name: str) -> np.ndarra
         for frame in image.frames
     }
     as_stored = len(scales) == 1
-    voxels = np.empty(shape, images[0].format.dtype if as_stored else np.float32)
+    dtype = images[0].format.dtype if as_stored else np.dtype(np.float32)
+    for image in images:
+        check_length(image)
+    file_bytes = sum(image.path.stat().st_size for image in images)
+    check_ratio(math.prod(shape) * dtype.itemsize, file_bytes, name)
+    voxels = np.empty(shape, dtype)
     filled = set()
     for slot, pixels in zip(slots, stored_frames(images) if as_stored else _rescaled(images), strict=True):
         if slot in filled and not np.array_equal(voxels[slot], pixels):
