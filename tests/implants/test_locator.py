@@ -210,24 +210,22 @@ def test_the_real_volume_has_one_lower_site_also_as_nifti(tmp_path):
     axis = Axis("", vector(site), vector(site, "dx dy dz"))
     assert site["jaw"] == "lower"
     for label in real_labels("volume"):
-        assert off_axis_mm(vector(label), axis) < {"crown": 1.5, "root": 2.5}[label["note"]]
+        assert off_axis_mm(vector(label), axis) < {"crown": 0.3, "root": 1.2}[label["note"]]
     image = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder)))
     sitk.WriteImage(sitk.DICOMOrient(image, "AIR"), tmp_path / "sagittal.nii")
     assert_same(sites_in(read_volume(tmp_path / "sagittal.nii")), [site], 0.3)
 
 
 @real
-def test_the_real_slices_kept_out_of_training():
-    found, false = 0, 0
-    for scan in (f"slices/{patient}_{jaw}" for patient in ("p3", "p6", "p7") for jaw in ("lower", "upper")):
-        labels = real_labels(scan)
-        hits = [
-            [np.linalg.norm(vector(site) - vector(label)) <= float(label["radius_mm"]) for label in labels]
-            for site in sites_in(read_volume(REAL / "cbct" / scan))
-        ]
-        false += sum(not any(hit) for hit in hits)
-        found += sum(
-            any(hit[at] for hit in hits) for at, label in enumerate(labels) if label["note"] == "crown"
-        )
-    assert found == 2
-    assert false <= 1
+@pytest.mark.parametrize("jaw", ["lower", "upper"])
+@pytest.mark.parametrize("patient", ["p3", "p6", "p7"])
+def test_the_real_slices_kept_out_of_training(patient, jaw):
+    """One site within 1.5 mm of a single gap, two sites in a long gap, and no other."""
+    scan = f"slices/{patient}_{jaw}"
+    sites = sites_in(read_volume(REAL / "cbct" / scan))
+    expected = 0
+    for label in real_labels(scan):
+        count, within_mm = (1, 1.5) if label["note"] == "crown" else (2, float(label["radius_mm"]))
+        assert sum(np.linalg.norm(vector(site) - vector(label)) <= within_mm for site in sites) == count
+        expected += count
+    assert len(sites) == expected
