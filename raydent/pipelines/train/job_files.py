@@ -1,17 +1,16 @@
-"""A job file, its preset and the command line's overrides, to one checked job."""
+"""Make one checked job from a job file, its preset and the command line's overrides."""
 
 import difflib
 import pkgutil
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, ValidationError
 
 from raydent.archive import storage
 from raydent.errors import UsageError
-from raydent.training import formats
+from raydent.pipelines.train import yaml_text
+from raydent.pipelines.train.merging import merged
 from raydent.training.job import Job
 from raydent.training.protocol import Learner
 
@@ -20,7 +19,7 @@ LEARNERS = {
     "mspenet": "raydent.implants.training.learners:MSPENetLearner",
     "ird": "raydent.implants.training.learners:IRDLearner",
 }
-_TEXT_KEYS = ("output", "start_from", "notes")
+_TEXT_KEYS = ("dataset", "output", "start_from", "notes")
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -32,108 +31,89 @@ def learner_type(network: object) -> type[Learner]:
 
 
 def parse_overrides(pairs: Sequence[str]) -> dict[str, Any]:
-    """`a.b=1` and the like. Values are YAML, but a path such as 007 stays text."""
-    overrides = {}
+    """Parse `key=value` pairs. The values are YAML, but paths and notes stay text.
+
+    >>> parse_overrides(["model.widths=[8, 8]", "output=007", "dataset=[007, 008]"])
+    {'model.widths': [8, 8], 'output': '007', 'dataset': ['007', '008']}
+    """
+    overrides: dict[str, Any] = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
         if not equals:
             raise UsageError(f"An override must look like key=value; got {pair!r}")
-        is_text = key in _TEXT_KEYS or (key == "dataset" and not value.startswith("["))
-        overrides[key] = value if is_text else _yaml(value.encode(), pair)
+        if key == "dataset" and value.startswith("["):
+            overrides |= yaml_text.parse(f"dataset: {value}", "The list of datasets", text_keys=_TEXT_KEYS)
+        elif key in _TEXT_KEYS:
+            overrides[key] = value
+        else:
+            overrides[key] = yaml_text.parse(value, f"The value of {key}")
     return overrides
 
 
 def load_job(url: str, overrides: Mapping[str, Any]) -> Job:
-    settings = read_settings(url, overrides)
+    """Read and check a training job. The overrides win over the file, and the file over its preset."""
+    settings = merged(read_settings(url), overrides)
     if "search" in settings:
         raise UsageError(f"{url} has a search section; run it with `raydent tune`")
     return checked(settings, url)
 
 
-def read_settings(url: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def read_settings(url: str) -> dict[str, Any]:
+    """Return a job file's own settings, nested and not yet checked."""
     if not storage.is_file(url):
         raise UsageError(f"The job file {url} does not exist")
-    settings = _yaml(storage.read_bytes(url), url)
+    settings = yaml_text.parse(storage.read_bytes(url), url, text_keys=_TEXT_KEYS)
     if not isinstance(settings, dict):
         raise UsageError(f"{url} must hold `key: value` lines")
-    return laid_over(laid_over({}, settings), overrides)
+    return merged({}, settings)
 
 
 def checked(settings: Mapping[str, Any], source: str) -> Job:
-    """The job that `settings` make of their preset. `source` names them in an error."""
+    """Merge `settings` into their preset, and return the checked job. `source` names them in an error."""
     learner = learner_type(settings.get("network"))
     preset = settings.get("preset", "compact")
     if not isinstance(preset, str) or preset not in learner.presets:
         raise UsageError(f"preset must be one of {', '.join(learner.presets)}; got {preset!r}")
-    return validated(learner.job_type, laid_over(learner.presets[preset](), settings), source)
+    return validated(learner.job_type, merged(learner.presets[preset](), settings), source)
+
+
+def changed(job: Job, changes: Mapping[str, Any], source: str) -> Job:
+    """Return a copy of `job` with `changes`, checked again. `source` names them in an error."""
+    return validated(type(job), merged(job.model_dump(), changes), source)
 
 
 def validated(kind: type[_Model], settings: Mapping[str, Any], source: str, *, within: str = "") -> _Model:
+    """Build a pydantic model, or raise `UsageError` with each fault. `within` goes before the keys that it names."""
     try:
         return kind(**settings)
     except ValidationError as error:
-        raise UsageError(
-            f"{source}: {'; '.join(_explain(each, kind, within) for each in error.errors())}"
-        ) from None
+        faults = "; ".join(_explain(fault, kind, within) for fault in error.errors())
+        raise UsageError(f"{source}: {faults}") from None
 
 
 def unknown_key(key: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(key, known, n=1)
-    return f"unknown key {key}" + (f" (did you mean {close[0]}?)" if close else "")
+    """Describe a key that is not among the `known` ones.
 
-
-def flattened(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        flat |= (
-            flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-        )
-    return flat
-
-
-def laid_over(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Set each of `changes`, nested or dotted, in `base`, and keep what they leave out."""
-    for dotted, value in flattened(formats.with_current_keys(changes)).items():
-        *sections, key = dotted.split(".")
-        place = base
-        for section in sections:
-            if not isinstance(place.get(section), dict):
-                place[section] = {}
-            place = place[section]
-        place[key] = value
-    return base
-
-
-class _Loader(yaml.SafeLoader):
-    """PyYAML lets the last of two equal keys win in silence."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [str(key.value) for key, _ in node.value]
-        if repeated := sorted({key for key in keys if keys.count(key) > 1}):
-            raise yaml.MarkedYAMLError(
-                problem=f"{', '.join(repeated)} is set twice", problem_mark=node.start_mark
-            )
-        return super().construct_mapping(node, deep)
-
-
-def _yaml(content: bytes, name: str) -> Any:
-    try:
-        return yaml.load(content, _Loader)
-    except yaml.YAMLError as error:
-        cause = re.sub(r'\s*in "<byte string>"', "", str(error))
-        raise UsageError(f"{name} is not valid YAML: {cause}") from None
+    >>> unknown_key("epoch", ["epochs", "seed"])
+    'unknown key epoch (did you mean epochs?)'
+    """
+    if similar := difflib.get_close_matches(key, known, n=1):
+        return f"unknown key {key} (did you mean {similar[0]}?)"
+    return f"unknown key {key}"
 
 
 def _explain(fault: Mapping[str, Any], kind: type[BaseModel], within: str) -> str:
     key = within + ".".join(map(str, fault["loc"]))
     if fault["type"] == "extra_forbidden":
-        return unknown_key(key, [within + name for name in _keys(kind)])
+        return unknown_key(key, [within + name for name in _dotted_keys(kind)])
     cause = str(fault["msg"]).removeprefix("Value error, ")
-    return f"{key}: {cause} (got {fault['input']!r})" if fault["loc"] else cause
+    if not fault["loc"]:  # a rule about several keys, whose message names them
+        return cause
+    return f"{key}: {cause} (got {fault['input']!r})"
 
 
-def _keys(kind: type[BaseModel]) -> Iterator[str]:
+def _dotted_keys(kind: type[BaseModel]) -> Iterator[str]:
     for name, field in kind.model_fields.items():
         yield name
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from (f"{name}.{key}" for key in _keys(field.annotation))
+            yield from (f"{name}.{key}" for key in _dotted_keys(field.annotation))

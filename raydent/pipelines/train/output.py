@@ -10,6 +10,7 @@ from raydent.archive.lock import Lock
 from raydent.errors import UsageError
 from raydent.pipelines.cluster import capacity, connection
 from raydent.pipelines.train import job_files
+from raydent.pipelines.train.merging import flattened
 from raydent.training import folder, formats
 from raydent.training.job import Job
 from raydent.training.loop import WORK, Run
@@ -45,10 +46,10 @@ def claim(output: str, record: str, settings: dict[str, Any]) -> Lock:
     """Lock a folder that is new, or whose file `record` holds the same settings."""
     names = set(storage.names_in(output)) - {WORK}
     if record in names:
-        before = job_files.flattened(_stored_settings(storage.join(output, record)))
+        before = flattened(_stored_settings(storage.join(output, record)))
         if changes := [
             f"{key} was {before.get(key)!r}, now {value!r}"
-            for key, value in job_files.flattened(settings).items()
+            for key, value in flattened(settings).items()
             if before.get(key) != value
         ]:
             raise UsageError(

@@ -13,6 +13,7 @@ import ray.tune
 from raydent.archive import storage
 from raydent.errors import RaydentError
 from raydent.pipelines.train import fitting, job_files
+from raydent.pipelines.train.merging import merged
 from raydent.training import card, folder
 from raydent.training.dataset import Split
 from raydent.training.loop import History, Run
@@ -30,9 +31,7 @@ def run_trial(config: dict[str, Any], *, split: Split, gpus: bool, scratch: Path
         told = max(told, len(history))
 
     try:
-        job = job_files.checked(
-            job_files.laid_over(config["settings"], config["point"]), "The setting is not valid"
-        )
+        job = job_files.checked(merged(config["settings"], config["point"]), "The setting is not valid")
         run = Run(job, split, config["output"])
         if not run.is_finished():
             if job.workers == 1:
