@@ -50,6 +50,10 @@ class Verdict:
     def beats_paper(self) -> bool:
         return self.gain is not None and self.margin is not None and self.gain > self.margin
 
+    def best_and_paper(self, count: int) -> list[Standing]:
+        """Return the best `count` standings, and the paper's if it is not among them."""
+        return [standing for rank, standing in enumerate(self.standings) if rank < count or standing.is_paper]
+
     def __str__(self) -> str:
         if not self.standings:
             return "No trial finished."

@@ -1,4 +1,4 @@
-"""`raydent train`: a job to a model folder."""
+"""`raydent train`: train a job's network, and write a model folder."""
 
 import statistics
 from collections.abc import Mapping
@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from raydent.archive import storage
+from raydent.pipelines.cluster import connection
 from raydent.pipelines.progress import progress
-from raydent.pipelines.train import fitting, job_files
-from raydent.pipelines.train import output as training_folder
+from raydent.pipelines.train import fitting, job_files, output
 from raydent.training import dataset, folder
 from raydent.training.job import Job
 from raydent.training.loop import WORK, Run
 
-_SETTINGS = "job.json"
-
 
 @dataclass(frozen=True)
 class Trained:
+    """What `train` returns. It prints as the command's summary."""
+
     output: str
     metrics: dict[str, float | None]
     """On the validation patients; with folds, the mean over them."""
@@ -26,55 +26,65 @@ class Trained:
     """The standard deviation over folds."""
 
     def __str__(self) -> str:
-        lines = [
-            f"  {name:24}{value:8.4g}" + (f" ± {self.spreads[name]:.2g}" if name in self.spreads else "")
-            for name, value in self.metrics.items()
-            if value is not None
-        ]
-        return "\n".join(["On the validation patients:", *lines, f"Saved in {self.output}"])
+        lines = ["On the validation patients:"]
+        for name, value in self.metrics.items():
+            if value is not None:
+                spread = f" ± {self.spreads[name]:.2g}" if name in self.spreads else ""
+                lines.append(f"  {name:24}{value:8.4g}{spread}")
+        return "\n".join([*lines, f"Saved in {self.output}"])
 
 
 def train(job_url: str, overrides: Mapping[str, Any], *, address: str | None, cpus: int | None) -> Trained:
-    job = training_folder.located(job_files.load_job(job_url, overrides))
+    """Train the job's model, or one for each fold. Finished ones are kept, and an interrupted one goes on."""
+    connection.check_cpus(address, cpus)
+    job = output.with_full_paths(job_files.load_job(job_url, overrides))
     splits = dataset.open_splits(job.dataset, job_files.learner_type(job.network).samples, folds=job.folds)
-    outputs = [storage.join(job.output, f"fold-{fold + 1}") for fold in range(job.folds or 0)] or [job.output]
-    runs = [Run(job, split, output) for split, output in zip(splits, outputs, strict=True)]
-    settings = training_folder.settings_of(runs)
+    models = _model_folders(job)
+    runs = [Run(job, split, model) for split, model in zip(splits, models, strict=True)]
+    settings = output.settings_of(runs)
 
-    with training_folder.claim(job.output, _SETTINGS, settings) as lock:
+    with output.claimed(job.output, "model", settings) as lock:
         if unfinished := [run for run in runs if not run.is_finished()]:
-            with training_folder.cluster_for(job, lock, address=address, cpus=cpus) as (gpus, scratch):
-                storage.write_json(storage.join(job.output, _SETTINGS), settings)
+            with output.cluster_for(job, lock, address=address, cpus=cpus) as (gpus, scratch):
+                output.save_settings(job.output, "model", settings)
                 for run in unfinished:
                     _fit(run, gpus=gpus, scratch=scratch)
-    for output in {job.output, *outputs}:
-        storage.remove(storage.join(output, WORK))
-    return _summary(job, outputs)
+    for url in {job.output, *models}:
+        storage.remove(storage.join(url, WORK))
+    metrics = [folder.describe(model).metrics for model in models]
+    if job.folds:
+        return _cross_validated(job.output, metrics)
+    return Trained(job.output, metrics[0], spreads={})
+
+
+def _model_folders(job: Job) -> list[str]:
+    if not job.folds:
+        return [job.output]
+    return [storage.join(job.output, f"fold-{fold + 1}") for fold in range(job.folds)]
 
 
 def _fit(run: Run, *, gpus: bool, scratch: Path | None) -> None:
-    job, names = run.job, ("loss", job_files.learner_type(run.job.network).objective)
+    job = run.job
+    shown = ("loss", job_files.learner_type(job.network).objective)
 
-    def watch(told: fitting.Progress) -> None:
-        latest = {name: value for record in told["history"] for name, value in record.items()}
-        figures = "".join(f", {name} {latest[name]:.3g}" for name in names if name in latest)
-        show(told["step"], f"epoch {len(told['history']) + 1} of {job.epochs}{figures}")
+    def watch(reached: fitting.Progress) -> None:
+        latest = {name: value for record in reached["history"] for name, value in record.items()}
+        figures = "".join(f", {name} {latest[name]:.3g}" for name in shown if name in latest)
+        show(reached["step"], f"epoch {len(reached['history']) + 1} of {job.epochs}{figures}")
 
     with progress("Training", job.epochs * run.steps_per_epoch) as show:
         fitting.fit(run, gpus=gpus, scratch=scratch, watch=watch)
 
 
-def _summary(job: Job, outputs: list[str]) -> Trained:
-    each = [folder.describe(output).metrics for output in outputs]
-    if not job.folds:
-        return Trained(job.output, each[0], {})
-    values = {name: [value for fold in each if (value := fold[name]) is not None] for name in each[0]}
-    means: dict[str, float | None] = {
-        name: statistics.fmean(some) if some else None for name, some in values.items()
-    }
-    spreads = {name: statistics.stdev(some) for name, some in values.items() if len(some) > 1}
-    storage.write_json(
-        storage.join(job.output, "cross-validation.json"),
-        {"mean": means, "deviation": spreads, "folds": each},
-    )
-    return Trained(job.output, means, spreads)
+def _cross_validated(url: str, folds: list[dict[str, float | None]]) -> Trained:
+    """Write each metric's mean and standard deviation over the folds, and return them."""
+    means: dict[str, float | None] = {}
+    spreads: dict[str, float] = {}
+    for name in folds[0]:
+        values = [value for fold in folds if (value := fold[name]) is not None]
+        means[name] = statistics.fmean(values) if values else None
+        if len(values) > 1:
+            spreads[name] = statistics.stdev(values)
+    summary = {"mean": means, "deviation": spreads, "folds": folds}
+    storage.write_json(storage.join(url, "cross-validation.json"), summary)
+    return Trained(url, means, spreads)
