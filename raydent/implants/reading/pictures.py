@@ -1,4 +1,4 @@
-"""PNG and JPEG slices, which record neither spacing nor orientation."""
+"""Read PNG and JPEG slices, which record neither spacing nor orientation."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ _KIND = "a PNG or JPEG picture"
 
 
 def read_pictures(files: Sequence[Path], *, spacing_mm: Spacing) -> Volume:
-    """Axial slices in natural name order (2 before 10), the first at the origin and the rest above it."""
+    """Stack pictures as axial slices in natural name order (2 before 10), from the origin upwards."""
     paths = sorted(files, key=_name_parts)
     name = paths[0].name if len(paths) == 1 else f"the stack of {paths[0].name}"
     spacing = given_spacing(spacing_mm, name, Reason.NEEDS_SPACING)
@@ -38,7 +38,7 @@ def read_pictures(files: Sequence[Path], *, spacing_mm: Spacing) -> Volume:
         check_ratio(first.nbytes * (int(slots[-1]) + 1), file_bytes, name)
         voxels = np.empty((slots[-1] + 1, *first.shape), first.dtype)
         for slot, path in zip(slots, paths, strict=True):
-            pixels = _grey_values(path) if slot else first
+            pixels = first if slot == 0 else _grey_values(path)
             if (pixels.shape, pixels.dtype) != (first.shape, first.dtype):
                 raise bad_geometry(name, f"{path.name} differs from the first picture in size or bit depth")
             voxels[slot] = pixels
@@ -47,20 +47,26 @@ def read_pictures(files: Sequence[Path], *, spacing_mm: Spacing) -> Volume:
 
 
 def _name_parts(path: Path) -> list[str | int]:
-    """Text and numbers in turn."""
+    """Split a file's stem into text and numbers, in turn."""
     parts = re.split(r"([0-9]+)", path.stem.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def _slots(paths: list[Path]) -> np.ndarray:
-    """Where names differ in one counter only, a skipped number is a missing slice."""
+    """Give each picture its slice number. Where names differ in one counter only, a skipped number is a hole."""
     names = [_name_parts(path) for path in paths]
-    if len({len(parts) for parts in names}) == 1:
-        varying = [column for column in zip(*names, strict=True) if len(set(column)) > 1]
-        if len(varying) == 1 and isinstance(varying[0][0], int) and len(set(varying[0])) == len(paths):
-            counts = np.array([number - varying[0][0] for number in varying[0]])
-            return counts // np.gcd.reduce(counts)
-    return np.arange(len(paths))
+    in_order = np.arange(len(paths))
+    if len({len(parts) for parts in names}) > 1:
+        return in_order
+    varying = [column for column in zip(*names, strict=True) if len(set(column)) > 1]
+    if len(varying) != 1:
+        return in_order
+    (counter,) = varying
+    if not isinstance(counter[0], int) or len(set(counter)) < len(paths):
+        return in_order
+    # The counter may start anywhere, and go up in steps of any size.
+    offsets = np.array([number - counter[0] for number in counter])
+    return offsets // np.gcd.reduce(offsets)
 
 
 def _grey_values(path: Path) -> np.ndarray:

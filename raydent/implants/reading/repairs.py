@@ -1,4 +1,4 @@
-"""Missing slices, blank slices and voxels that are not numbers: mended where that is safe, and flagged."""
+"""Mend missing slices, blank slices and voxels that are not numbers, where that is safe, and flag them."""
 
 from itertools import pairwise
 
@@ -17,7 +17,7 @@ WIDEST_HOLE_MM = 3.0
 
 
 def check_holes(present: np.ndarray, step_mm: float, name: str) -> None:
-    """Refuse a stack whose sorted slots `present` leave a hole too wide to fill."""
+    """Refuse a stack with a hole too wide to fill. `present` holds the sorted indices of the slices that exist."""
     lost = int(np.diff(present).max(initial=1)) - 1
     if lost * step_mm > WIDEST_HOLE_MM + 1e-6:
         raise bad_geometry(
@@ -28,7 +28,12 @@ def check_holes(present: np.ndarray, step_mm: float, name: str) -> None:
 
 
 def mend_stack(voxels: np.ndarray, present: np.ndarray, step_mm: float, name: str) -> tuple[str, ...]:
-    """Interpolate, in place, each slice that is not `present` or is blank, and return the flags."""
+    """Interpolate, in place, each slice that is not `present` or is blank, and return the flags.
+
+    >>> voxels = np.array([[[0, 10]], [[0, 0]], [[4, 20]]])
+    >>> mend_stack(voxels, np.array([0, 2]), step_mm=0.3, name="a series"), voxels[1].tolist()
+    (('missing_slices',), [[2, 15]])
+    """
     blank = present[blank_slices(voxels, present)]
     sound = np.setdiff1d(present, blank)
     check_holes(sound, step_mm, name)
@@ -37,14 +42,20 @@ def mend_stack(voxels: np.ndarray, present: np.ndarray, step_mm: float, name: st
             share = (slot - below) / (above - below)
             blend = (1 - share) * voxels[below] + share * voxels[above]
             voxels[slot] = blend if voxels.dtype.kind == "f" else np.rint(blend)
-    return (MISSING_SLICES,) * (len(present) < len(voxels)) + (BLANK_SLICES,) * (len(blank) > 0)
+    flags = []
+    if len(present) < len(voxels):
+        flags.append(MISSING_SLICES)
+    if len(blank):
+        flags.append(BLANK_SLICES)
+    return tuple(flags)
 
 
 def blank_slices(voxels: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    """Which of `slots` hold one grey value throughout. Those at either end are padding, and do not count."""
-    shown = np.array([_varies(voxels[slot, ::16, ::16]) or _varies(voxels[slot]) for slot in slots])
-    inside = np.logical_or.accumulate(shown) & np.logical_or.accumulate(shown[::-1])[::-1]
-    return inside & ~shown
+    """Tell which of `slots` hold one grey value throughout. Those at either end are padding, and do not count."""
+    # A sparse sample settles nearly every slice, so the whole slice is seldom read.
+    has_content = np.array([_varies(voxels[slot, ::16, ::16]) or _varies(voxels[slot]) for slot in slots])
+    inside = np.logical_or.accumulate(has_content) & np.logical_or.accumulate(has_content[::-1])[::-1]
+    return inside & ~has_content
 
 
 def _varies(pixels: np.ndarray) -> bool:
@@ -63,4 +74,7 @@ def mend_invalid_voxels(voxels: np.ndarray) -> tuple[str, ...]:
 
 def invert(voxels: np.ndarray) -> None:
     """Swap dark and bright in place. The complement of an integer cannot overflow."""
-    (np.negative if voxels.dtype.kind == "f" else np.invert)(voxels, out=voxels)
+    if voxels.dtype.kind == "f":
+        np.negative(voxels, out=voxels)
+    else:
+        np.invert(voxels, out=voxels)

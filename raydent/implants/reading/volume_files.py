@@ -1,4 +1,4 @@
-"""A volume in one file: NIfTI, NRRD or MetaImage."""
+"""Read a volume that is one file: NIfTI, NRRD or MetaImage."""
 
 from pathlib import Path
 
@@ -25,8 +25,12 @@ _FORMATS = {
 
 
 def read_volume_file(path: Path, *, spacing_mm: Spacing = None) -> Volume:
-    """Voxels keep the file's own order. `spacing_mm` is used only where the file records none."""
-    if (suffix := split_name(path.name)[1]) not in _FORMATS:
+    """Read a volume in the format that its suffix names. Voxels keep the file's own order.
+
+    `spacing_mm` is used only where the file records none.
+    """
+    _, suffix = split_name(path.name)
+    if suffix not in _FORMATS:
         raise UsageError(f"{path.name} must end in one of {', '.join(_FORMATS)}")
     kind, read = _FORMATS[suffix]
     with silenced(), parsing(path.name, kind):
@@ -36,10 +40,13 @@ def read_volume_file(path: Path, *, spacing_mm: Spacing = None) -> Volume:
         # Flagged but not filled: the file may be a mask, whose blank slices are meant.
         if repairs.blank_slices(stored.voxels, np.arange(len(stored.voxels))).any():
             flags += (repairs.BLANK_SLICES,)
-    return Volume(stored.voxels, index_to_patient, flags + (ASSUMED_ORIENTATION,) * (not stored.is_oriented))
+    if not stored.is_oriented:
+        flags += (ASSUMED_ORIENTATION,)
+    return Volume(stored.voxels, index_to_patient, flags)
 
 
 def _steps(stored: StoredVolume, spacing_mm: Spacing, name: str) -> np.ndarray:
+    """Return the file's 3x3 steps, scaled to the user's spacing if the file records none."""
     recorded = np.linalg.norm(stored.steps_mm, axis=0)
     # An array saved with no geometry gets exactly this from ITK and nibabel, and no CBCT is so coarse.
     is_placeholder = np.all(recorded == 1) and not stored.origin_mm.any()

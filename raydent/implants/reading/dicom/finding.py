@@ -1,4 +1,4 @@
-"""Sorting one folder's files into DICOM volumes, files that need a word, and the rest."""
+"""Sort one folder's files into DICOM volumes, files that need an error of their own, and the rest."""
 
 import hashlib
 import math
@@ -8,13 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raydent.errors import Reason, ScanError
-from raydent.implants.reading.dicom.headers import Image, looks_like_dicom, read_image_header
+from raydent.implants.reading.dicom.headers import (
+    Image,
+    has_dicom_prefix,
+    looks_like_dicom,
+    read_image_header,
+)
 from raydent.implants.reading.guards import checked_start, parsing, silenced
 
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
-_MOST_ROWS_PER_REASON = 3
-_FEWEST_REUNITED_SLICES = 8
-_SAME_ORIENTATION = 2e-3
+_MAX_ROWS_PER_REASON = 3
+# Fewer lone images than this in one frame of reference are more likely scouts than a volume.
+_MIN_REGROUPED_SLICES = 8
+# The distance between two sets of direction cosines that rounding explains: about a tenth of a degree.
+_ORIENTATION_TOLERANCE = 2e-3
 
 Rejection = tuple[Path, ScanError]
 
@@ -33,7 +40,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Found:
-    """Each file is in one volume, or rejected, or counted as ignored."""
+    """What a folder holds. Each file is in one volume, or rejected with an error, or counted as ignored."""
 
     volumes: list[Series]
     rejected: list[Rejection]
@@ -41,8 +48,9 @@ class Found:
 
 
 def find_volumes(files: Sequence[Path]) -> Found:
-    """Sort the files of one folder, reading headers only."""
-    images, rejected = [], []
+    """Group the files of one folder into DICOM volumes, reading headers only."""
+    images = []
+    rejected = []
     with silenced():
         for path in sorted(files):
             try:
@@ -50,17 +58,22 @@ def find_volumes(files: Sequence[Path]) -> Found:
                     images.append(image)
             except ScanError as error:
                 rejected.append((path, error))
-    volumes, rejected = _volumes(images), _condensed(rejected)
-    return Found(volumes, rejected, len(files) - len(rejected) - sum(len(each.images) for each in volumes))
+    volumes = _volumes(images)
+    rejected = _condensed(rejected)
+    files_in_volumes = sum(len(series.images) for series in volumes)
+    return Found(volumes, rejected, ignored=len(files) - len(rejected) - files_in_volumes)
 
 
 def _examine(path: Path) -> Image | None:
-    """Only a file that claims to be DICOM, by its suffix or its first bytes, is worth an error."""
+    """Read one file's header, or return None if the file is no slice.
+
+    Only a file that claims to be DICOM, by its suffix or its first bytes, is worth an error.
+    """
     claims_dicom = path.name.lower().endswith(_DICOM_SUFFIXES)
     try:
         with parsing(path.name, "DICOM"):
             start = checked_start(path)
-            claims_dicom |= start[128:132] == b"DICM"
+            claims_dicom |= has_dicom_prefix(start)
             if b"<HPS" in start:
                 raise ScanError(
                     Reason.THREESHAPE,
@@ -76,13 +89,13 @@ def _examine(path: Path) -> Image | None:
 
 
 def _condensed(rejected: list[Rejection]) -> list[Rejection]:
-    """Let the first of many broken slices speak for them all. Each 3Shape file is a scan of its own."""
+    """Replace many errors with one reason by the first of them. Each 3Shape file keeps its own: it is a scan."""
     by_reason = defaultdict(list)
     for path, error in rejected:
         by_reason[error.reason].append((path, error))
     rows = []
     for reason, alike in by_reason.items():
-        if reason is Reason.THREESHAPE or len(alike) <= _MOST_ROWS_PER_REASON:
+        if reason is Reason.THREESHAPE or len(alike) <= _MAX_ROWS_PER_REASON:
             rows += alike
         else:
             path, error = alike[0]
@@ -91,15 +104,18 @@ def _condensed(rejected: list[Rejection]) -> list[Rejection]:
 
 
 def _volumes(images: list[Image]) -> list[Series]:
-    """A lone image beside a volume is a scout or a key image, and no scan of its own."""
-    stacks = {uid: _stacks(members) for uid, members in _by_series(images).items()}
-    kept = {uid: list(filter(_is_volume, each)) for uid, each in stacks.items()}
-    if not any(kept.values()):
-        kept = {uid: each for uid, each in stacks.items() if len(each) == 1 and _is_slice(each[0][0])}
+    """Group images into volumes. A lone slice counts only where there is no volume: beside one, it is a scout."""
+    stacks_of = {uid: _stacks(members) for uid, members in _by_series(images).items()}
+    volumes = []
+    for uid, stacks in stacks_of.items():
+        for index, stack in enumerate(filter(_is_volume, stacks)):
+            volumes.append(Series(_tag(uid if index == 0 else f"{uid}/{index}"), tuple(stack)))
+    if volumes:
+        return volumes
     return [
-        Series(_tag(f"{uid}/{index}" if index else uid), tuple(stack))
-        for uid, each in kept.items()
-        for index, stack in enumerate(each)
+        Series(_tag(uid), tuple(stacks[0]))
+        for uid, stacks in stacks_of.items()
+        if len(stacks) == 1 and _is_slice(stacks[0][0])
     ]
 
 
@@ -108,23 +124,31 @@ def _tag(key: str) -> str:
 
 
 def _by_series(images: list[Image]) -> dict[str, list[Image]]:
-    """Some anonymisers give each slice a series UID of its own; their frame of reference reunites them."""
+    """Group images by series UID.
+
+    Some anonymisers give each slice a series UID of its own. Such slices are grouped by frame of reference.
+    """
     sizes = Counter(image.series_uid for image in images)
-    strays = Counter(image.frame_of_reference_uid for image in images if sizes[image.series_uid] == 1)
+    lone_counts = Counter(image.frame_of_reference_uid for image in images if sizes[image.series_uid] == 1)
     series = defaultdict(list)
     for image in images:
-        shared = image.frame_of_reference_uid
-        is_stray = shared and sizes[image.series_uid] == 1 and strays[shared] >= _FEWEST_REUNITED_SLICES
-        series[shared if is_stray else image.series_uid].append(image)
+        reference = image.frame_of_reference_uid
+        is_lone = sizes[image.series_uid] == 1
+        if is_lone and reference and lone_counts[reference] >= _MIN_REGROUPED_SLICES:
+            series[reference].append(image)
+        else:
+            series[image.series_uid].append(image)
     return series
 
 
 def _stacks(images: list[Image]) -> list[list[Image]]:
-    """One series may also hold a scout, or the same volume cut along three planes."""
+    """Split a series by size and orientation. It may also hold a scout, or one volume cut along three planes."""
     stacks: list[list[Image]] = []
     for image in images:
-        if stack := next((stack for stack in stacks if _stackable(stack[0], image)), None):
-            stack.append(image)
+        for stack in stacks:
+            if _stackable(stack[0], image):
+                stack.append(image)
+                break
         else:
             stacks.append([image])
     return stacks
@@ -137,18 +161,20 @@ def _stackable(first: Image, second: Image) -> bool:
 
 
 def same_orientation(first: tuple[float, ...] | None, second: tuple[float, ...] | None) -> bool:
+    """Compare two values of ImageOrientationPatient. One that is missing equals only another that is missing."""
     if first is None or second is None:
         return first == second
-    return math.dist(first, second) < _SAME_ORIENTATION
+    return math.dist(first, second) < _ORIENTATION_TOLERANCE
 
 
 def _is_volume(stack: list[Image]) -> bool:
-    """Radiographs and photographs also come several to a series, but have no position."""
+    """Tell a volume from a series of radiographs or photographs, which have no position."""
     image = stack[0]
-    placed = image.frames[0].position_mm is not None
-    return sum(len(each.frames) for each in stack) > 1 and (placed or image.modality == "CT")
+    has_position = image.frames[0].position_mm is not None
+    frame_count = sum(len(member.frames) for member in stack)
+    return frame_count > 1 and (has_position or image.modality == "CT")
 
 
 def _is_slice(image: Image) -> bool:
-    """As opposed to a screenshot or a radiograph."""
+    """Tell a lone CBCT slice from a screenshot or a radiograph."""
     return image.frames[0].position_mm is not None or (image.modality == "CT" and not image.is_capture)

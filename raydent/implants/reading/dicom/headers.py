@@ -1,4 +1,4 @@
-"""The few DICOM tags that place and decode an image. Those that describe the patient are never loaded."""
+"""Read the few DICOM tags that place and decode an image. Those that describe the patient are never loaded."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,10 +24,17 @@ _KEYWORDS = """
 """
 _TAGS = {keyword: Tag(keyword) for keyword in _KEYWORDS.split()}
 _FILE_META_GROUP = 2
+_PREAMBLE_BYTES = 128
+# pydicom skips a longer value, such as the pixels, and only notes where it lies.
+_DEFER_BYTES = 256
+# A larger number in a header is damage. So are NaN and infinity, which also fail the comparison.
+_MAX_NUMBER = 1e12
 
 
 @dataclass(frozen=True)
 class PixelFormat:
+    """How one file's pixels are stored."""
+
     syntax: UID
     rows: int
     columns: int
@@ -37,6 +44,7 @@ class PixelFormat:
     """The highest bit of a value, counted from 0. Spare bits may lie above the value, and below it."""
     signed: bool
     inverted: bool
+    """MONOCHROME1: larger values are darker."""
 
     @property
     def dtype(self) -> np.dtype:
@@ -70,7 +78,8 @@ class Image:
     frame_of_reference_uid: str
     modality: str
     is_capture: bool
-    number: int | None
+    """Whether it is a Secondary Capture, as screenshots are."""
+    instance_number: int | None
     format: PixelFormat
     frames: tuple[Frame, ...]
     pixel_offset: int
@@ -78,15 +87,27 @@ class Image:
     """OB for bytes or OW for words. In a big-endian file, words of 8-bit pixels are swapped."""
 
 
+def has_dicom_prefix(start: bytes) -> bool:
+    """Tell whether a file's first bytes have the mark that the standard asks for."""
+    return start.startswith(b"DICM", _PREAMBLE_BYTES)
+
+
 def looks_like_dicom(start: bytes) -> bool:
-    """Old exports have no preamble, and begin with an element of group 2 or 8."""
-    return start[128:132] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00")
+    """Tell from its first bytes whether a file may be DICOM.
+
+    Old exports have no preamble or prefix. They begin with a tag of group 2 or 8, and an element under 256.
+    """
+    starts_with_tag = start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00"
+    return has_dicom_prefix(start) or starts_with_tag
 
 
 def read_image_header(path: Path) -> Image | None:
-    """None for sound DICOM that can be no part of a volume: a DICOMDIR, report, scout or colour picture."""
+    """Read one file's header.
+
+    Returns None for sound DICOM that can be no part of a volume: a DICOMDIR, report, scout or colour picture.
+    """
     _check_deflated_size(path)
-    header = pydicom.dcmread(path, defer_size=256, force=True, specific_tags=list(_TAGS.values()))
+    header = pydicom.dcmread(path, defer_size=_DEFER_BYTES, force=True, specific_tags=list(_TAGS.values()))
     pixels = header.get_item(_TAGS["PixelData"], keep_deferred=True)
     if pixels is None:
         if _sop_class(header) and "Image Storage" not in _sop_class(header).name:
@@ -98,14 +119,14 @@ def read_image_header(path: Path) -> Image | None:
     pixel_format = _pixel_format(header)
     count = int(_value(header, "NumberOfFrames") or 1)
     check_shape((pixel_format.columns, pixel_format.rows, count), path.name)
-    number = _numbers(header, "InstanceNumber", 1)
+    number = _number(header, "InstanceNumber")
     return Image(
         path=path,
         series_uid=str(_value(header, "SeriesInstanceUID") or ""),
         frame_of_reference_uid=str(_value(header, "FrameOfReferenceUID") or ""),
         modality=str(_value(header, "Modality") or ""),
         is_capture="Secondary Capture" in _sop_class(header).name,
-        number=int(number[0]) if number else None,
+        instance_number=None if number is None else int(number),
         format=pixel_format,
         frames=_frames(header, count),
         pixel_offset=pixels.value_tell,  # type: ignore[attr-defined]
@@ -134,7 +155,8 @@ def _sop_class(header: Dataset) -> UID:
 
 
 def _pixel_format(header: Dataset) -> PixelFormat:
-    unstated = ImplicitVRLittleEndian if header.original_encoding[0] else ExplicitVRLittleEndian
+    is_implicit, _ = header.original_encoding
+    detected_syntax = ImplicitVRLittleEndian if is_implicit else ExplicitVRLittleEndian
     bits = int(_value(header, "BitsAllocated"))
     stored = int(_value(header, "BitsStored") or bits)
     if bits not in (8, 16, 32) or stored > bits:
@@ -143,7 +165,7 @@ def _pixel_format(header: Dataset) -> PixelFormat:
     if high_bit not in range(stored - 1, bits):
         high_bit = stored - 1
     return PixelFormat(
-        syntax=header.file_meta.get("TransferSyntaxUID") or unstated,
+        syntax=header.file_meta.get("TransferSyntaxUID") or detected_syntax,
         rows=int(_value(header, "Rows")),
         columns=int(_value(header, "Columns")),
         bits_allocated=bits,
@@ -156,29 +178,34 @@ def _pixel_format(header: Dataset) -> PixelFormat:
 
 def _frames(header: Dataset, count: int) -> tuple[Frame, ...]:
     shared = list(_value(header, "SharedFunctionalGroupsSequence") or ())
-    if own := _value(header, "PerFrameFunctionalGroupsSequence"):
-        if len(own) != count:
-            raise ValueError("frames without a description")
-        return tuple(_frame(header, [group, *shared]) for group in own)
-    return (_frame(header, shared),) * count
+    per_frame = _value(header, "PerFrameFunctionalGroupsSequence")
+    if not per_frame:
+        return (_frame(header, shared),) * count
+    if len(per_frame) != count:
+        raise ValueError("frames without a description")
+    return tuple(_frame(header, [group, *shared]) for group in per_frame)
 
 
 def _frame(header: Dataset, groups: list[Dataset]) -> Frame:
-    def holder(sequence: str) -> Dataset:
-        """Enhanced files keep a tag in the frame's own group or the shared one; others at the top."""
+    def dataset_of(sequence: str) -> Dataset:
+        """Find where a functional group's tags are: in the frame's group, the shared one, or the top level."""
         return next((group[sequence][0] for group in groups if group.get(sequence)), header)
 
-    measures, rescale = holder("PixelMeasuresSequence"), holder("PixelValueTransformationSequence")
+    measures = dataset_of("PixelMeasuresSequence")
+    rescale = dataset_of("PixelValueTransformationSequence")
     pixel_spacing = _numbers(measures, "PixelSpacing", 2)
-    between = _numbers(measures, "SpacingBetweenSlices", 1) or _numbers(measures, "SliceThickness", 1)
-    orientation = _numbers(holder("PlaneOrientationSequence"), "ImageOrientationPatient", 6)
+    slice_spacing = _number(measures, "SpacingBetweenSlices")
+    if slice_spacing is None:
+        slice_spacing = _number(measures, "SliceThickness")
+    orientation = _numbers(dataset_of("PlaneOrientationSequence"), "ImageOrientationPatient", 6)
+    # Some exporters write zeros for what they do not know.
     return Frame(
-        position_mm=_numbers(holder("PlanePositionSequence"), "ImagePositionPatient", 3),
+        position_mm=_numbers(dataset_of("PlanePositionSequence"), "ImagePositionPatient", 3),
         orientation=orientation if orientation and any(orientation) else None,
         pixel_spacing_mm=pixel_spacing if pixel_spacing and min(pixel_spacing) > 0 else None,
-        slice_spacing_mm=between[0] if between and between[0] else None,
-        slope=(_numbers(rescale, "RescaleSlope", 1) or (1.0,))[0] or 1.0,
-        intercept=(_numbers(rescale, "RescaleIntercept", 1) or (0.0,))[0],
+        slice_spacing_mm=slice_spacing or None,
+        slope=_number(rescale, "RescaleSlope") or 1.0,
+        intercept=_number(rescale, "RescaleIntercept") or 0.0,
     )
 
 
@@ -187,13 +214,18 @@ def _value(dataset: Dataset, keyword: str) -> Any:
     return None if element is None else element.value
 
 
+def _number(dataset: Dataset, keyword: str) -> float | None:
+    numbers = _numbers(dataset, keyword, 1)
+    return None if numbers is None else numbers[0]
+
+
 def _numbers(dataset: Dataset, keyword: str, count: int) -> tuple[float, ...] | None:
-    """A decimal string, parsed here because some exporters write their locale's decimal comma."""
+    """Parse a decimal string. pydicom's own parser refuses the decimal commas that some exporters write."""
     element = dataset.get_item(_TAGS[keyword])
     text = b"" if element is None else (element.value or b"").strip(b" \0")
     if not text:
         return None
     numbers = tuple(float(part) for part in text.replace(b",", b".").split(b"\\"))
-    if len(numbers) != count or not all(abs(number) < 1e12 for number in numbers):
+    if len(numbers) != count or not all(abs(number) < _MAX_NUMBER for number in numbers):
         raise ValueError("not the numbers that the tag calls for")
     return numbers
