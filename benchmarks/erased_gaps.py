@@ -19,7 +19,7 @@ from scipy import ndimage
 from raydent.implants.reading import read_volume
 from raydent.implants.sites.locator import Locator
 from raydent.implants.slices.crown_slices import crown_slices
-from raydent.implants.slices.survey import survey
+from raydent.implants.slices.survey import survey_volume
 from raydent.implants.volume import Volume
 from raydent.training.folder import locate
 
@@ -28,9 +28,13 @@ _WITHIN_MM = 1.5
 
 
 def erased(volume: Volume, centres_mm: np.ndarray, tooth: int) -> Volume:
-    seen, pixel_mm, image = survey(volume), volume.index_to_patient[0, 0], volume.voxels[0].astype(np.float32)
-    level = (ndimage.gaussian_filter(image, 1) - seen.soft_grey) / (seen.tooth_grey - seen.soft_grey)
-    dense, centres = level > 0.25, centres_mm[:, ::-1] / pixel_mm
+    """Return a copy of a lone slice without one tooth. `centres_mm` is (tooth, 2), as x and y."""
+    survey = survey_volume(volume)
+    pixel_mm = volume.index_to_patient[0, 0]
+    image = volume.voxels[0].astype(np.float32)
+    level = (ndimage.gaussian_filter(image, 1) - survey.soft_grey) / (survey.tooth_grey - survey.soft_grey)
+    dense = level > 0.25
+    centres = centres_mm[:, ::-1] / pixel_mm
     pulps = ndimage.binary_fill_holes(ndimage.binary_closing(dense)) | dense
     radii = np.minimum(
         ndimage.map_coordinates(ndimage.distance_transform_edt(pulps), centres.T, order=1), 5.5 / pixel_mm
@@ -41,7 +45,8 @@ def erased(volume: Volume, centres_mm: np.ndarray, tooth: int) -> Volume:
     )
     hole = own & ndimage.binary_dilation(pulps, iterations=3)
     tissue = (~hole & ~ndimage.binary_dilation(dense)).astype(np.float32)
-    filled, known = np.where(hole, seen.soft_grey, image), np.maximum(tissue, hole)
+    filled = np.where(hole, survey.soft_grey, image)
+    known = np.maximum(tissue, hole)
     weights = np.maximum(ndimage.uniform_filter(known, 5), 1e-6)
     for _ in range(60):
         filled = np.where(hole, ndimage.uniform_filter(filled * known, 5) / weights, image)
@@ -51,9 +56,11 @@ def erased(volume: Volume, centres_mm: np.ndarray, tooth: int) -> Volume:
 
 
 def gaps(folder: Path) -> Iterator[tuple[str, Volume, np.ndarray]]:
+    """Yield each edited slice: its scan's name, its volume, and the erased tooth's x and y in millimetres."""
     rows = csv.DictReader(_TEETH.read_text().splitlines())
     for (scan, _), run in groupby(rows, lambda row: (row["scan"], row["run"])):
-        volume, centres = read_volume(folder / scan), np.array([[row["x"], row["y"]] for row in run], float)
+        volume = read_volume(folder / scan)
+        centres = np.array([[row["x"], row["y"]] for row in run], float)
         for tooth in range(1, len(centres) - 1):
             yield scan, erased(volume, centres, tooth), centres[tooth]
 
@@ -65,7 +72,8 @@ def main() -> None:
     parser.add_argument("slices", type=Path)
     parser.add_argument("--model", default="starter")
     options = parser.parse_args()
-    locator, errors_mm = Locator(locate(options.model, network="implants")), []
+    locator = Locator(locate(options.model, network="implants"))
+    errors_mm = []
     for scan, volume, centre in gaps(options.slices):
         sites = locator.locate(crown_slices(volume))["implants"]
         errors_mm.append(

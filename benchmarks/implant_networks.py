@@ -20,7 +20,7 @@ _FIELD_MM = 155.2
 
 
 def eager(network: nn.Module) -> nn.Module:
-    """With its batch norms as layers, and PyTorch's default layout of tensors."""
+    """Copy a network as the baseline: with its batch norms as layers, and PyTorch's default layout of tensors."""
     plain = copy.deepcopy(network).eval().to(memory_format=torch.contiguous_format)
     for module in plain.modules():
         if isinstance(module, mspenet.PatchEmbedding | mspenet.FactorizedAttention):
@@ -29,7 +29,10 @@ def eager(network: nn.Module) -> nn.Module:
 
 
 def _settle(network: nn.Module, image: torch.Tensor) -> None:
-    """An untrained network's signal dies out without real statistics. With them, and no bias, it is chaotic."""
+    """Give the batch norms real statistics, or an untrained network's signal dies out.
+
+    They also get a bias, without which the network is chaotic.
+    """
     for norm in network.modules():
         if isinstance(norm, nn.BatchNorm2d):
             norm.momentum = 1.0
@@ -53,7 +56,8 @@ def main() -> None:
     ):
         image = torch.randn(1, 1, size_px, size_px)
         _settle(network, image)
-        plain, fast = eager(network).to(device), for_inference(network, device)
+        plain = eager(network).to(device)
+        fast = for_inference(network, device)
         forms = [partial(each, image.to(next(each.parameters()))) for each in (plain, fast)]
         apart_mm = (forms[0]() - forms[1]())[positions].abs() * unit_px * _FIELD_MM / size_px
         dtype = next(fast.parameters()).dtype

@@ -29,11 +29,8 @@ def main() -> None:
         folder = Path(sys.argv[1]) if sys.argv[1:] else Path(scratch, "scan")
         if not sys.argv[1:]:
             rng = np.random.default_rng(0)
-            write_dicom(
-                scan_volume(rng, random_patient(rng), voxel_mm=0.25, field_mm=(80, 100, 100))[0],
-                folder,
-                seed=0,
-            )
+            volume, _ = scan_volume(rng, random_patient(rng), voxel_mm=0.25, field_mm=(80, 100, 100))
+            write_dicom(volume, folder, seed=0)
         voxels = with_simpleitk(folder)
         require(np.array_equal(voxels.sum(0), read_volume(folder).voxels.sum(0)), "the voxels")
         raydent.locate_implants(folder)

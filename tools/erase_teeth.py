@@ -19,10 +19,11 @@ from scipy import ndimage
 from raydent.implants.orientation import spacing_mm, transform
 from raydent.implants.phantoms import label_rows
 from raydent.implants.reading import read_volume, write_dicom
-from raydent.implants.slices.survey import survey
+from raydent.implants.slices.survey import survey_volume
 from raydent.implants.volume import Axis, Volume
 
 CENTRES = Path(__file__).with_name("tooth-centres.csv")
+# The side of the square kept round an arch, and the farthest that a tooth reaches from its centre.
 FIELD_MM = 90
 REACH_MM = 7.5
 
@@ -39,19 +40,22 @@ class Arch:
 
 
 def read_arch(folder: Path, teeth: list[dict[str, str]]) -> Arch:
+    """Read one slice and crop it to its arch. `teeth` are its rows of `tooth-centres.csv`."""
     volume = read_volume(folder)
-    seen, pixel_mm = survey(volume), spacing_mm(volume)[0]
+    survey = survey_volume(volume)
+    pixel_mm = spacing_mm(volume)[0]
     points = np.array([[float(tooth["x"]), float(tooth["y"]), 0] for tooth in teeth])
     centres = transform(np.linalg.inv(volume.index_to_patient), points)[:, 1::-1]
     size = round(FIELD_MM / pixel_mm)
-    top, left = corner = np.maximum((centres.min(axis=0) + centres.max(axis=0) - size) // 2, 0).astype(int)
+    corner = np.maximum((centres.min(axis=0) + centres.max(axis=0) - size) // 2, 0).astype(int)
+    top, left = corner
     grey = volume.voxels[0, top : top + size, left : left + size].astype(np.float32)
-    density = (grey - seen.soft_grey) / (seen.tooth_grey - seen.soft_grey)
+    density = (grey - survey.soft_grey) / (survey.tooth_grey - survey.soft_grey)
     return Arch(density, pixel_mm, centres - corner, [tooth["state"] for tooth in teeth])
 
 
 def outline(arch: Arch, tooth: int) -> np.ndarray:
-    """Pixels near a tooth, up to the darkest place on the way to each neighbour."""
+    """Return a mask of the pixels near a tooth, up to the darkest place on the way to each neighbour."""
     centre = arch.centres[tooth]
     offsets = np.moveaxis(np.indices(arch.density.shape), 0, -1) - centre
     inside = np.linalg.norm(offsets, axis=-1) * arch.pixel_mm < REACH_MM
@@ -83,8 +87,9 @@ def erase(
 
 
 def edit(rng: np.random.Generator, arch: Arch) -> tuple[np.ndarray, np.ndarray]:
-    """A copy with up to three teeth erased and perhaps a shortened end, and the centres of its gaps."""
-    count, image = len(arch.centres), arch.density
+    """Erase up to three teeth and perhaps an end of the arch. Returns the image and its gaps' (row, column)."""
+    count = len(arch.centres)
+    image = arch.density
     present = np.array(arch.states) != "missing"
     lost = set(rng.choice(count, rng.choice(4, p=[0.15, 0.4, 0.3, 0.15]), replace=False))
     if rng.random() < 0.25:
@@ -120,7 +125,8 @@ def main() -> None:
     parser.add_argument("--copies", type=int, default=150)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    rng, labels = np.random.default_rng(options.seed), []
+    rng = np.random.default_rng(options.seed)
+    labels = []
     for scan, teeth in groupby(csv.DictReader(CENTRES.read_text().splitlines()), lambda tooth: tooth["scan"]):
         arch = read_arch(options.slices / scan, list(teeth))
         for copy in range(options.copies):

@@ -31,7 +31,7 @@ def test_the_line_survives_a_third_of_its_points_being_outliers(slope_x, slope_y
     line = fit_centre_line(points, np.ones(count), UP)
     assert set(np.flatnonzero(~line.inliers)) == set(wrong)
     assert angle_deg(line.direction, truth[1] - truth[0]) < 3
-    assert np.abs(line.meet(truth, UP) - truth).max() < 0.2
+    assert np.abs(line.intersect(truth, UP) - truth).max() < 0.2
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from raydent.implants.sites.linking import Point, link
+from raydent.implants.sites.linking import SlicePoint, link
 from raydent.implants.slices.bite import Bite
 from raydent.implants.slices.crown_slices import CrownSlices
 from raydent.implants.slices.grid import Grid
@@ -21,7 +21,7 @@ def stack(up=(0, 0, 1)):
 
 def column(x, images, *, y=0.0, slope=0.0, score=0.8):
     return [
-        Point(image, np.array([x + slope * HEIGHTS_MM[image], y, HEIGHTS_MM[image]]), score)
+        SlicePoint(image, np.array([x + slope * HEIGHTS_MM[image], y, HEIGHTS_MM[image]]), score)
         for image in images
     ]
 

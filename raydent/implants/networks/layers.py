@@ -1,4 +1,4 @@
-"""What both networks are built from."""
+"""The layer that both networks are built from."""
 
 from torch import nn
 

@@ -1,4 +1,4 @@
-"""Running either network on crown slices. Answers are in the slices' own pixels."""
+"""Run either network on crown slices. Answers are in the slices' own pixels."""
 
 from collections.abc import Sequence
 
@@ -15,8 +15,8 @@ _PIXELS_PER_PASS = {"cpu": 2**17, "cuda": 2**23}
 
 
 def find_regions(ird: nn.Module, windows: Sequence[Window]) -> list[np.ndarray]:
-    """For each window, (box, 5) centres, sizes and scores in order of falling score."""
-    outputs = _run(ird, [window.pixels for window in windows])
+    """Run IRD. Returns (box, 5) for each window: column, row, width, height and score, best first."""
+    outputs = _forward(ird, [window.pixels for window in windows])
     return [
         np.column_stack([window.to_slice(found[:, :2]), found[:, 2:4] @ window.linear, found[:, 4]])
         for window, found in zip(windows, boxes.decode(outputs), strict=True)
@@ -30,23 +30,31 @@ def find_points(
     *,
     twice: bool = False,
 ) -> list[np.ndarray]:
-    """For each window, (point, 3) columns, rows and scores: peaks of the heatmap times the regions' mask."""
-    outputs = _run(mspenet, [window.pixels for window in windows]).float().cpu()
+    """Run MSPENet. Returns (point, 3) for each window: column, row and score, best first.
+
+    With `regions`, only peaks inside each window's boxes count. With `twice`, the outputs for a window and
+    for its mirror image are averaged.
+    """
+    outputs = _forward(mspenet, [window.pixels for window in windows]).float().cpu()
     if twice:
-        mirrored = _run(mspenet, [window.pixels[:, ::-1] for window in windows]).float().cpu().flip(3)
+        mirrored = _forward(mspenet, [window.pixels[:, ::-1] for window in windows]).float().cpu().flip(3)
+        # A mirror changes the sign of the offset along the columns.
         outputs = (outputs + mirrored * torch.tensor([1, -1, 1])[:, None, None]) / 2
-    heats, offsets = outputs[:, 0].sigmoid().numpy(), outputs[:, 1:].numpy()
+    heats = outputs[:, 0].sigmoid().numpy()
+    offsets = outputs[:, 1:].numpy()
     centres_px = heatmap.cell_centres_px(heats.shape[1])
     points = []
     for index, window in enumerate(windows):
-        mask = True if regions is None else boxes.mask(regions[index], window.to_slice(centres_px))
-        peaks = heatmap.decode(heats[index] * mask, offsets[index])
+        heat = heats[index]
+        if regions is not None:
+            heat = heat * boxes.mask(regions[index], window.to_slice(centres_px))
+        peaks = heatmap.decode(heat, offsets[index])
         points.append(np.column_stack([window.to_slice(peaks[:, :2]), peaks[:, 2]]))
     return points
 
 
 @torch.inference_mode()
-def _run(network: nn.Module, squares: Sequence[np.ndarray]) -> Tensor:
+def _forward(network: nn.Module, squares: Sequence[np.ndarray]) -> Tensor:
     images = as_batch(squares).to(next(network.parameters()))
-    count = max(_PIXELS_PER_PASS[images.device.type] // squares[0].size, 1)
-    return torch.cat([network(part) for part in images.split(count)])
+    batch_size = max(_PIXELS_PER_PASS[images.device.type] // squares[0].size, 1)
+    return torch.cat([network(part) for part in images.split(batch_size)])

@@ -1,4 +1,4 @@
-"""TSIPR: crown slices in, rows of the result tables out."""
+"""Run the whole TSIPR method, from one scan's crown slices to its rows of the result tables."""
 
 import numpy as np
 from torch import nn
@@ -9,8 +9,8 @@ from raydent.implants.networks.ird.network import IRD
 from raydent.implants.networks.mspenet.network import MSPENet
 from raydent.implants.networks.windows import View, Window, round_arch
 from raydent.implants.sites.detection import find_points, find_regions
-from raydent.implants.sites.linking import Point, Site, link
-from raydent.implants.slices.bite import ROOTWARD
+from raydent.implants.sites.linking import Site, SlicePoint, link
+from raydent.implants.slices.bite import ROOTWARD, Bite
 from raydent.implants.slices.crown_slices import PIXEL_MM, CrownSlices
 from raydent.implants.slices.grid import Row, named
 from raydent.implants.training.jobs import IRDJob, MSPENetJob
@@ -18,7 +18,7 @@ from raydent.training import folder
 
 
 class Locator:
-    """`model` is a folder that holds two trained models, as `mspenet/` and `ird/`."""
+    """Finds implant sites. `model` is a folder that holds two trained models, as `mspenet/` and `ird/`."""
 
     def __init__(self, model: str, *, device: str = "cpu", use_ird: bool = True) -> None:
         url = storage.join(model, "mspenet")
@@ -26,18 +26,19 @@ class Locator:
         self._job = MSPENetJob(**description.job)
         self._threshold = description.calibration["threshold"]
         self._mspenet = _load(url, MSPENet(self._job.model), device)
-        self._regions = _Regions(storage.join(model, "ird"), device) if use_ird else None
+        self._region_detector = _RegionDetector(storage.join(model, "ird"), device) if use_ird else None
 
     def locate(self, slices: CrownSlices) -> dict[str, list[Row]]:
-        """Rows, less their `scan`, for the tables `implants`, `slices` and `crown_slices`."""
-        boxes, masks = [np.empty((0, 5))] * len(slices.images), None
-        if self._regions is not None:
-            boxes, masks = self._regions.find(slices)
+        """Return the rows of the tables `implants`, `slices` and `crown_slices`, without their `scan` column."""
+        boxes = [np.empty((0, 5))] * len(slices.images)
+        masks = None
+        if self._region_detector is not None:
+            boxes, masks = self._region_detector.find(slices)
         found = find_points(
             self._mspenet, _windows(slices, self._job.view), masks, twice=self._job.looks_twice
         )
         points = [
-            Point(image, slices.to_patient(image, peak[:2]), float(peak[2]))
+            SlicePoint(image, slices.to_patient(image, peak[:2]), float(peak[2]))
             for image, peaks in enumerate(found)
             for peak in peaks
         ]
@@ -45,20 +46,20 @@ class Locator:
         # Numbered by place and not by score, so that a slight change to the scan keeps the numbers.
         sites.sort(key=lambda site: (site.jaw or "", site.position[0]))
         implants = [_implant_row(number, site, slices) for number, site in enumerate(sites, start=1)]
-        in_slices = [
-            slices.grid.slice_rows(
-                row, site.position, site.rootward, ((one.position, one.score) for one in site.points)
-            )
-            for row, site in zip(implants, sites, strict=True)
-        ]
+        slice_rows = []
+        for row, site in zip(implants, sites, strict=True):
+            predicted = [(point.position, point.score) for point in site.points]
+            slice_rows += slices.grid.slice_rows(row, site.position, site.rootward, predicted)
         return {
             "implants": implants,
-            "slices": [row for rows in in_slices for row in rows],
-            "crown_slices": [_crown_slice_row(image, own, slices) for image, own in enumerate(boxes)],
+            "slices": slice_rows,
+            "crown_slices": [_crown_slice_row(image, boxes[image], slices) for image in range(len(boxes))],
         }
 
 
-class _Regions:
+class _RegionDetector:
+    """A trained IRD, with its threshold."""
+
     def __init__(self, url: str, device: str) -> None:
         description = folder.describe(url, network="ird")
         self._job = IRDJob(**description.job)
@@ -66,9 +67,10 @@ class _Regions:
         self._ird = _load(url, IRD(self._job.model), device)
 
     def find(self, slices: CrownSlices) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Each slice's boxes, and those of them that make its mask."""
+        """Return all of each slice's (box, 5) boxes, and those of them that make its mask."""
         boxes = find_regions(self._ird, _windows(slices, self._job.view))
-        return boxes, [found[found[:, 4] >= self._threshold][: self._job.max_boxes] for found in boxes]
+        confident = [found[found[:, 4] >= self._threshold] for found in boxes]
+        return boxes, [found[: self._job.max_boxes] for found in confident]
 
 
 def _load(url: str, network: nn.Module, device: str) -> nn.Module:
@@ -100,14 +102,16 @@ def _crown_slice_row(image: int, boxes: np.ndarray, slices: CrownSlices) -> Row:
         | named("width_mm height_mm score", box[2:] * [PIXEL_MM, PIXEL_MM, 1])
         for box in boxes
     ]
-    plane = named("x y z", centre) | named("nx ny nz", slices.normal)
-    bite = slices.bite and named("x y z nx ny nz", np.r_[slices.bite.origin, slices.bite.up]) | {
-        f"{jaw}_mm": slices.bite.surfaces_mm.get(jaw) for jaw in ROOTWARD
-    }
     return {
         "slice": slices.grid.slice_at(centre),
         "jaw": slices.jaws[image],
-        **plane,
-        "bite": bite,
+        **named("x y z", centre),
+        **named("nx ny nz", slices.normal),
+        "bite": None if slices.bite is None else _bite_row(slices.bite),
         "regions": regions,
     }
+
+
+def _bite_row(bite: Bite) -> Row:
+    surfaces = {f"{jaw}_mm": bite.surfaces_mm.get(jaw) for jaw in ROOTWARD}
+    return named("x y z", bite.origin) | named("nx ny nz", bite.up) | surfaces

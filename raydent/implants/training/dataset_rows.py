@@ -1,4 +1,4 @@
-"""Crown slices as rows of a training set."""
+"""Store crown slices as rows of a training set, and read them back."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +23,8 @@ SCHEMA = pa.schema(
 
 @dataclass(frozen=True)
 class Sample:
+    """One 8-bit crown slice. Points are (column, row) in its pixels."""
+
     image: np.ndarray
     arch_centre_px: np.ndarray
     sites_px: np.ndarray
@@ -30,7 +32,10 @@ class Sample:
 
 
 def training_rows(slices: CrownSlices, axes: list[Axis]) -> list[dict[str, Any]]:
-    """One row a slice. An axis is a target in its own jaw; no axes means that the scan has no site."""
+    """Make one row of `SCHEMA` for each slice. An axis is a target in its own jaw only.
+
+    An empty list of axes means that the scan has no site.
+    """
     planes = CrownPlanes(slices.origins, slices.normal, slices.bite)
     sites_px: list[list[float]] = [[] for _ in slices.images]
     for axis in axes:
@@ -48,6 +53,7 @@ def training_rows(slices: CrownSlices, axes: list[Axis]) -> list[dict[str, Any]]
 
 
 def read_samples(rows: pa.Table) -> list[Sample]:
+    """Turn rows of `SCHEMA` back into images and points."""
     return [
         Sample(
             np.frombuffer(row["image"], np.uint8).reshape(-1, row["width_px"]),

@@ -14,30 +14,31 @@ from raydent.training.job import Section
 STRIDES = (8, 16, 32)
 ANCHOR_CELLS = 4
 """Every box is one square in millimetres, so each head has one anchor, this many of its cells wide."""
+# Most cells hold no box, so the confidence starts at this probability.
 _PRIOR = 0.01
 
-_unit = partial(ConvNorm, activation=nn.SiLU)
+_conv = partial(ConvNorm, activation=nn.SiLU)
 
 
 class Sizes(Section):
-    """The defaults give about the size of YOLOv7-X."""
+    """IRD's architecture. The defaults give about the size of YOLOv7-X."""
 
     width: PositiveInt = 40
-    """Of the first convolution; the others scale with it."""
+    """The channels of the first convolution; the others scale with it."""
     depth: PositiveInt = 3
     """Pairs of convolutions in each ELAN block."""
 
 
 class ELAN(nn.Module):
-    """A chain of convolutions, all of whose stages reach the output by short paths."""
+    """An efficient layer aggregation block: a chain of convolutions, each of whose stages reaches the output."""
 
     def __init__(self, inputs: int, hidden: int, outputs: int, depth: int) -> None:
         super().__init__()
-        self.split = _unit(inputs, 2 * hidden)
+        self.split = _conv(inputs, 2 * hidden)
         self.chain = nn.ModuleList(
-            nn.Sequential(_unit(hidden, hidden, 3), _unit(hidden, hidden, 3)) for _ in range(depth)
+            nn.Sequential(_conv(hidden, hidden, 3), _conv(hidden, hidden, 3)) for _ in range(depth)
         )
-        self.merge = _unit((2 + depth) * hidden, outputs)
+        self.merge = _conv((2 + depth) * hidden, outputs)
 
     def forward(self, maps: Tensor) -> Tensor:
         stages = list(self.split(maps).chunk(2, dim=1))
@@ -46,14 +47,14 @@ class ELAN(nn.Module):
         return self.merge(torch.cat(stages, dim=1))
 
 
-class Halve(nn.Module):
-    """Pooling and a strided convolution side by side."""
+class Downsample(nn.Module):
+    """Halve a map's size, by pooling and by a strided convolution side by side."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         half = outputs // 2
-        self.pooled = nn.Sequential(nn.MaxPool2d(2), _unit(inputs, half))
-        self.strided = nn.Sequential(_unit(inputs, half), _unit(half, half, 3, stride=2))
+        self.pooled = nn.Sequential(nn.MaxPool2d(2), _conv(inputs, half))
+        self.strided = nn.Sequential(_conv(inputs, half), _conv(half, half, 3, stride=2))
 
     def forward(self, maps: Tensor) -> Tensor:
         return torch.cat([self.pooled(maps), self.strided(maps)], dim=1)
@@ -64,10 +65,10 @@ class PyramidPooling(nn.Module):
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.before = nn.Sequential(_unit(inputs, width), _unit(width, width, 3), _unit(width, width))
-        self.after = nn.Sequential(_unit(4 * width, width), _unit(width, width, 3))
-        self.bypass = _unit(inputs, width)
-        self.merge = _unit(2 * width, width)
+        self.before = nn.Sequential(_conv(inputs, width), _conv(width, width, 3), _conv(width, width))
+        self.after = nn.Sequential(_conv(4 * width, width), _conv(width, width, 3))
+        self.bypass = _conv(inputs, width)
+        self.merge = _conv(2 * width, width)
 
     def forward(self, maps: Tensor) -> Tensor:
         pyramid = [self.before(maps)]
@@ -77,38 +78,48 @@ class PyramidPooling(nn.Module):
 
 
 class IRD(nn.Module):
-    """(batch, 1, H, W) slices to (batch, cells, 6), the cells of all heads in the order of `cell_grid`.
+    """The implant region detector. It maps (batch, 1, H, W) slices to (batch, cells, 6).
 
-    Each cell gives a box's centre and size in pixels, then the logits of confidence and of class.
+    The cells of all heads come in the order of `cell_grid`. Each gives a box's centre and size in pixels,
+    then the logits of confidence and of class.
+
+    >>> IRD(Sizes(width=4, depth=1))(torch.zeros(1, 1, 64, 64)).shape
+    torch.Size([1, 84, 6])
     """
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
 
-        def wide(multiple: float) -> int:
+        def channels(multiple: float) -> int:
+            """Scale the base width, and round it up to a multiple of 8."""
             return 8 * math.ceil(sizes.width * multiple / 8)
 
         def elan(inputs: int, hidden: float, outputs: int) -> ELAN:
-            return ELAN(inputs, wide(hidden), outputs, sizes.depth)
+            return ELAN(inputs, channels(hidden), outputs, sizes.depth)
 
-        c2, c3, c4 = wide(8), wide(16), wide(32)
-        n3, n4, n5 = wide(4), wide(8), wide(16)
+        # The channels of the backbone's stages (c) and of the neck's levels (n).
+        c2 = channels(8)
+        c3 = channels(16)
+        c4 = channels(32)
+        n3 = channels(4)
+        n4 = channels(8)
+        n5 = channels(16)
         self.stem = nn.Sequential(
-            _unit(1, wide(1), 3),
-            _unit(wide(1), wide(2), 3, stride=2),
-            _unit(wide(2), wide(2), 3),
-            _unit(wide(2), wide(4), 3, stride=2),
-            elan(wide(4), 1.6, c2),
+            _conv(1, channels(1), 3),
+            _conv(channels(1), channels(2), 3, stride=2),
+            _conv(channels(2), channels(2), 3),
+            _conv(channels(2), channels(4), 3, stride=2),
+            elan(channels(4), 1.6, c2),
         )
         self.stages = nn.ModuleList(
-            nn.Sequential(Halve(inputs, inputs), elan(inputs, hidden, outputs))
+            nn.Sequential(Downsample(inputs, inputs), elan(inputs, hidden, outputs))
             for inputs, hidden, outputs in [(c2, 3.2, c3), (c3, 6.4, c4), (c4, 6.4, c4)]
         )
         self.pooling = PyramidPooling(c4, n5)
-        self.narrow = nn.ModuleList([_unit(n5, n4), _unit(n4, n3)])
-        self.lateral = nn.ModuleList([_unit(c4, n4), _unit(c3, n3)])
+        self.narrow = nn.ModuleList([_conv(n5, n4), _conv(n4, n3)])
+        self.lateral = nn.ModuleList([_conv(c4, n4), _conv(c3, n3)])
         self.top_down = nn.ModuleList([elan(2 * n4, 6.4, n4), elan(2 * n3, 3.2, n3)])
-        self.halve = nn.ModuleList([Halve(n3, n4), Halve(n4, n5)])
+        self.halve = nn.ModuleList([Downsample(n3, n4), Downsample(n4, n5)])
         self.bottom_up = nn.ModuleList([elan(2 * n4, 6.4, n4), elan(2 * n5, 12.8, n5)])
         self.heads = nn.ModuleList(map(_head, [n3, n4, n5]))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -129,7 +140,7 @@ class IRD(nn.Module):
 
 
 def cell_grid(size_px: int, device: torch.device | None = None) -> Tensor:
-    """(cells, 3): the column and row on which each cell is centred, and its stride."""
+    """Return (cells, 3): the column and row on which each cell is centred, and its stride."""
     levels = []
     for stride in STRIDES:
         centres = (torch.arange(size_px // stride, device=device) + 0.5) * stride - 0.5
@@ -139,13 +150,15 @@ def cell_grid(size_px: int, device: torch.device | None = None) -> Tensor:
 
 
 def _boxes(raw: Tensor, grid: Tensor) -> Tensor:
-    """A centre within a cell and a half of the cell's own, and a size up to four times the anchor's."""
-    shares, strides = raw[..., :4].sigmoid(), grid[:, 2:]
+    """Turn raw outputs into boxes: centred within 1.5 cells of their own, and up to four times the anchor."""
+    shares = raw[..., :4].sigmoid()
+    strides = grid[:, 2:]
     centres = grid[:, :2] + (3 * shares[..., :2] - 1.5) * strides
     return torch.cat([centres, (2 * shares[..., 2:]) ** 2 * ANCHOR_CELLS * strides, raw[..., 4:]], dim=-1)
 
 
 def _head(width: int) -> nn.Module:
     last = nn.Conv2d(2 * width, 6, 1)
+    # At first a box is the anchor, centred on its cell. There is only one class, so that starts as likely.
     last.bias = nn.Parameter(torch.tensor([0.5, 0.5, 0.5, 0.5, _PRIOR, 1 - _PRIOR]).logit())
-    return nn.Sequential(_unit(width, 2 * width, 3), last)
+    return nn.Sequential(_conv(width, 2 * width, 3), last)

@@ -1,4 +1,4 @@
-"""Points to heatmaps and back, and the loss between heatmaps."""
+"""Encode points as heatmaps, decode them again, and compute MSPENet's loss. A cell is `STRIDE` pixels wide."""
 
 import numpy as np
 import torch
@@ -7,57 +7,85 @@ from torch.nn import functional
 
 from raydent.implants.networks.mspenet.network import STRIDE
 
-FOCAL_ALPHA, FOCAL_BETA = 2, 4
-LOWEST_PEAK = 0.05
+# The exponents of the focal loss, as in CenterNet (Zhou et al., arXiv 1904.07850).
+FOCAL_ALPHA = 2
+FOCAL_BETA = 4
+MIN_PEAK_SCORE = 0.05
 # Every cell this near a site learns its offset, so the answer does not jump where the peak changes cell.
 _VOTING_CELLS = 1.5
-_AGREE_CELLS, _APART_CELLS = 0.75, 1.25
-_MOST_VOTERS = 300
+# Votes this near the best one are averaged with it. Votes beyond the second distance may be another site.
+_AGREE_CELLS = 0.75
+_SUPPRESS_CELLS = 1.25
+# Votes are weighted by their score to this power, so that the hottest cells lead.
+_VOTE_POWER = 3
+# This bounds the time taken on an untrained network's heatmap.
+_MAX_VOTERS = 300
 
 
 def encode(sites_px: np.ndarray, size_px: int, sigma_px: float) -> np.ndarray:
-    """(4, size/4, size/4) targets: the heatmap, the offset to the nearest site, and that offset's weight."""
+    """Make the targets for (n, 2) sites, given as (column, row) in a square image.
+
+    Returns (4, cells, cells): the heatmap, the offset to the nearest site in cells (two channels), and that
+    offset's weight in the loss.
+    """
     cells = np.indices((size_px // STRIDE,) * 2)[::-1]
     targets = np.zeros((4, *cells.shape[1:]), np.float32)
     for site in (sites_px + 0.5) / STRIDE - 0.5:
         offsets = site[:, None, None] - cells
-        squared = (offsets**2).sum(axis=0)
-        heat = np.exp(-squared / (2 * (sigma_px / STRIDE) ** 2))
-        heat.flat[squared.argmin()] = 1
-        layer = np.stack([heat, *offsets, heat * (squared < _VOTING_CELLS**2)])
+        squared_distances = (offsets**2).sum(axis=0)
+        heat = np.exp(-squared_distances / (2 * (sigma_px / STRIDE) ** 2))
+        heat.flat[squared_distances.argmin()] = 1
+        layer = np.stack([heat, *offsets, heat * (squared_distances < _VOTING_CELLS**2)])
         targets = np.where(heat > targets[0], layer, targets)
     return targets.astype(np.float32)
 
 
 def loss(outputs: Tensor, targets: Tensor, offset_weight: float = 1) -> Tensor:
-    """CenterNet's penalty-reduced focal loss plus the offsets' L1 loss, in float32 and from logits."""
-    logits, offsets = outputs[:, 0].float(), outputs[:, 1:].float()
-    heat, wanted, weights = targets[:, 0], targets[:, 1:3], targets[:, 3]
-    at_site, chance = heat == 1, logits.sigmoid()
-    hit = (1 - chance) ** FOCAL_ALPHA * functional.logsigmoid(logits)
-    miss = (1 - heat) ** FOCAL_BETA * chance**FOCAL_ALPHA * functional.logsigmoid(-logits)
-    focal = -torch.where(at_site, hit, miss).sum() / at_site.sum().clamp(min=1)
-    misses = (offsets - wanted).abs().sum(dim=1)
-    return focal + offset_weight * (misses * weights).sum() / weights.sum().clamp(min=1)
+    """Compute CenterNet's penalty-reduced focal loss plus the offsets' L1 loss, in float32 and from logits.
+
+    `outputs` are MSPENet's (batch, 3, cells, cells), and `targets` are stacked results of `encode`.
+    """
+    logits = outputs[:, 0].float()
+    offsets = outputs[:, 1:].float()
+    heat = targets[:, 0]
+    true_offsets = targets[:, 1:3]
+    weights = targets[:, 3]
+    at_site = heat == 1
+    probability = logits.sigmoid()
+    positive = (1 - probability) ** FOCAL_ALPHA * functional.logsigmoid(logits)
+    negative = (1 - heat) ** FOCAL_BETA * probability**FOCAL_ALPHA * functional.logsigmoid(-logits)
+    focal = -torch.where(at_site, positive, negative).sum() / at_site.sum().clamp(min=1)
+    offset_errors = (offsets - true_offsets).abs().sum(dim=1)
+    return focal + offset_weight * (offset_errors * weights).sum() / weights.sum().clamp(min=1)
 
 
 def cell_centres_px(cells: int) -> np.ndarray:
-    """(cells, cells, 2): the column and row of the input on which each cell is centred."""
+    """Return (cells, cells, 2): the column and row of the input on which each cell is centred."""
     return (np.moveaxis(np.indices((cells, cells))[::-1], 0, -1) + 0.5) * STRIDE - 0.5
 
 
 def decode(heat: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """(peak, 3) columns, rows and scores. A peak's point is the mean of the votes that agree with the hottest.
+    """Find the peaks of a (cells, cells) heatmap, given its (2, cells, cells) offsets.
 
-    Peaks are told apart by where they vote, since two sites in one gap may heat cells that touch.
+    Returns (peak, 3): column and row in pixels, and score, best first. Each hot cell votes for the point at
+    its offset. Peaks are told apart by their votes, since two sites in one gap may heat cells that touch.
+
+    >>> targets = encode(np.array([[20.5, 33.0]]), size_px=64, sigma_px=3)
+    >>> decode(targets[0], targets[1:3]).round(2).tolist()
+    [[20.5, 33.0, 1.0]]
     """
-    voters = np.flatnonzero(heat >= LOWEST_PEAK)
-    voters = voters[np.argsort(-heat.flat[voters], kind="stable")][:_MOST_VOTERS]
-    cells = np.divmod(voters, len(heat))
-    votes, scores, peaks = np.transpose(cells[::-1] + offsets[:, *cells]), heat[cells], []
+    voters = np.flatnonzero(heat >= MIN_PEAK_SCORE)
+    voters = voters[np.argsort(-heat.flat[voters], kind="stable")][:_MAX_VOTERS]
+    rows, columns = np.divmod(voters, len(heat))
+    votes = np.transpose(np.stack([columns, rows]) + offsets[:, rows, columns])
+    scores = heat[rows, columns]
+    peaks = []
     while len(votes):
-        apart = np.linalg.norm(votes - votes[0], axis=1)
-        weights = scores**3 * (apart < _AGREE_CELLS)
-        peaks.append([*(weights @ votes / weights.sum() + 0.5) * STRIDE - 0.5, scores[0]])
-        votes, scores = votes[apart >= _APART_CELLS], scores[apart >= _APART_CELLS]
+        distances = np.linalg.norm(votes - votes[0], axis=1)
+        weights = scores**_VOTE_POWER * (distances < _AGREE_CELLS)
+        column, row = (weights @ votes / weights.sum() + 0.5) * STRIDE - 0.5
+        peaks.append([column, row, scores[0]])
+        remaining = distances >= _SUPPRESS_CELLS
+        votes = votes[remaining]
+        scores = scores[remaining]
     return np.reshape(peaks, (-1, 3))

@@ -12,20 +12,22 @@ from raydent.implants.networks.layers import ConvNorm
 from raydent.training.job import Section
 
 STRIDE = 4
+"""The input pixels along one side of a heatmap's cell."""
+# Most cells hold no site, so the heatmap starts at this probability.
 _PRIOR = 0.01
 
 
 class Sizes(Section):
-    """The defaults are the paper's, where it gives them."""
+    """MSPENet's architecture. The defaults are the paper's, where it gives them."""
 
     patch_sizes: list[PositiveInt] = Field([5, 8, 10], min_length=1)
     branches: str = Field("CTTT", pattern="^[CT]+$")
-    """Of every GLFIB: C for a convolution, T for a transformer."""
+    """The branches of every GLFIB: C for a convolution, T for a transformer."""
     width: PositiveInt = 32
-    """Of the patch embedding. Each GLFIB doubles it."""
+    """The channels of the patch embedding. Each GLFIB doubles it."""
     attention_heads: PositiveInt = 4
     expansion: PositiveInt = 4
-    """Of a transformer's feed-forward layer."""
+    """How many times wider a transformer's feed-forward layer is than its input."""
     decoder_widths: tuple[PositiveInt, PositiveInt, PositiveInt] = (256, 128, 64)
     skips: bool = False
     """Add each GLFIB's output to the decoder's map of its size, which the paper does not."""
@@ -53,21 +55,22 @@ class PatchEmbedding(nn.Module):
         )
         self.fuse = nn.Linear(len(patch_sizes) * width, width, bias=False)
         self.norm = nn.BatchNorm2d(width)
-        self.frame = max(patch_sizes) + max(patch_sizes) % 2
+        self.kernel_size = max(patch_sizes) + max(patch_sizes) % 2
 
     def forward(self, images: Tensor) -> Tensor:
-        kernels = torch.cat([self._framed(kernel) for kernel in self.patches.parameters()])
+        kernels = torch.cat([self._padded(kernel) for kernel in self.patches.parameters()])
         fused = torch.tensordot(self.fuse.weight, kernels, dims=1)
         # Convolutions of one channel are slow. This is the same one, with each 2x2 block as four channels.
-        blocks = functional.pixel_unshuffle(functional.pad(images, (self.frame // 2 - 1,) * 4), 2)
+        blocks = functional.pixel_unshuffle(functional.pad(images, (self.kernel_size // 2 - 1,) * 4), 2)
         maps = functional.conv2d(
             blocks.contiguous(memory_format=torch.channels_last), functional.pixel_unshuffle(fused, 2)
         )
         return self.norm(maps).relu_()
 
-    def _framed(self, kernel: Tensor) -> Tensor:
-        before = self.frame // 2 - 1 - (kernel.shape[-1] - 1) // 2
-        return functional.pad(kernel, (before, self.frame - kernel.shape[-1] - before) * 2)
+    def _padded(self, kernel: Tensor) -> Tensor:
+        """Pad a patch's kernel with zeros to the common size."""
+        before = self.kernel_size // 2 - 1 - (kernel.shape[-1] - 1) // 2
+        return functional.pad(kernel, (before, self.kernel_size - kernel.shape[-1] - before) * 2)
 
 
 class FactorizedAttention(nn.Module):
@@ -89,11 +92,13 @@ class FactorizedAttention(nn.Module):
         query, key, value = self.qkv(maps).permute(0, 2, 3, 1).chunk(3, dim=3)
         context = key.flatten(1, 2).softmax(dim=1).mT @ value.flatten(1, 2)
         attended = (query.flatten(1, 2) @ (context * self.same_head)).view(query.shape)
-        nearby = self.position(value.contiguous().permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        return self.project(torch.addcmul(attended, query, nearby).permute(0, 3, 1, 2))
+        positional = self.position(value.contiguous().permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return self.project(torch.addcmul(attended, query, positional).permute(0, 3, 1, 2))
 
 
 class Transformer(nn.Module):
+    """A GLFIB's global branch: attention and a feed-forward layer, each with a residual connection."""
+
     def __init__(self, width: int, sizes: Sizes) -> None:
         super().__init__()
         hidden = width * sizes.expansion
@@ -108,6 +113,8 @@ class Transformer(nn.Module):
 
 
 class Convolution(nn.Module):
+    """A GLFIB's local branch: two convolutions with a residual connection."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(ConvNorm(width, width, 3, activation=nn.ReLU), ConvNorm(width, width, 3))
@@ -136,7 +143,11 @@ class GLFIB(nn.Module):
 
 
 class MSPENet(nn.Module):
-    """(batch, 1, H, W) slices to (batch, 3, H/4, W/4): the heatmap's logit, then the offset in cells."""
+    """Map (batch, 1, H, W) slices to (batch, 3, H/4, W/4): the heatmap's logit, then the offset in cells.
+
+    >>> MSPENet(Sizes(width=4, decoder_widths=(8, 8, 8)))(torch.zeros(1, 1, 64, 64)).shape
+    torch.Size([1, 3, 16, 16])
+    """
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -158,7 +169,9 @@ class MSPENet(nn.Module):
         maps = stages.pop()
         for level, deconvolution in enumerate(self.decoder):
             maps = deconvolution(maps)
-            maps = (maps + self.skips[level](stages.pop()) if self.skips else maps).relu()
+            if self.skips:
+                maps = maps + self.skips[level](stages.pop())
+            maps = maps.relu()
         return torch.cat([self.heatmap(maps), self.offset(maps)], dim=1)
 
 
