@@ -7,17 +7,25 @@ RECALL_LEVELS = np.linspace(0.0, 1.0, 101)
 
 
 def box_overlaps(predicted: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-    """(n, m) intersection over union of (n, 4) and (m, 4) boxes: centre x, centre y, width, height."""
-    first, second = predicted[:, None], labelled[None]
-    reach = (first[..., 2:] + second[..., 2:]) / 2 - np.abs(first[..., :2] - second[..., :2])
-    shared = reach.clip(0, np.minimum(first[..., 2:], second[..., 2:])).prod(axis=-1)
-    return shared / (first[..., 2:].prod(axis=-1) + second[..., 2:].prod(axis=-1) - shared)
+    """Compute the (n, m) intersection over union of (n, 4) and (m, 4) boxes: centre x, centre y, width, height.
+
+    >>> box_overlaps(np.array([[0, 0, 3, 3]]), np.array([[1, 0, 3, 3]])).tolist()
+    [[0.5]]
+    """
+    first = predicted[:, None]
+    second = labelled[None]
+    overlap_sides = (first[..., 2:] + second[..., 2:]) / 2 - np.abs(first[..., :2] - second[..., :2])
+    intersection = overlap_sides.clip(0, np.minimum(first[..., 2:], second[..., 2:])).prod(axis=-1)
+    return intersection / (first[..., 2:].prod(axis=-1) + second[..., 2:].prod(axis=-1) - intersection)
 
 
 def match(scores: ArrayLike, overlaps: np.ndarray, *, threshold: float) -> np.ndarray:
-    """For each of one image's n predictions the index of its label, or -1, from (n, m) overlaps.
+    """Match one image's n predictions to its m labels. Returns each prediction's label, or -1.
 
-    In order of score, each prediction takes the free label that it overlaps most.
+    In order of score, each prediction takes the free label that it overlaps most. `overlaps` is (n, m).
+
+    >>> match([0.2, 0.9], np.array([[0.8], [0.6]]), threshold=0.5).tolist()
+    [-1, 0]
     """
     matches = np.full(len(overlaps), -1)
     free = np.where(overlaps >= threshold, overlaps, -np.inf)
@@ -29,9 +37,10 @@ def match(scores: ArrayLike, overlaps: np.ndarray, *, threshold: float) -> np.nd
 
 
 def precision_curve(scores: ArrayLike, hits: ArrayLike, *, labelled: int) -> np.ndarray:
-    """The best precision at or beyond each of `RECALL_LEVELS`: 0 where it is not reached, NaN with no labels.
+    """Return the best precision at or beyond each of `RECALL_LEVELS`, or 0 where that recall is not reached.
 
-    `scores` and `hits` (whether it matched a label) hold every prediction in every image.
+    `scores` and `hits` (whether it matched a label) hold every prediction in every image. `labelled` is the
+    number of labels; with none, the curve is NaN.
     """
     if not labelled:
         return np.full(len(RECALL_LEVELS), np.nan)
@@ -42,7 +51,11 @@ def precision_curve(scores: ArrayLike, hits: ArrayLike, *, labelled: int) -> np.
 
 
 def average_precision(scores: ArrayLike, hits: ArrayLike, *, labelled: int) -> float:
-    """The mean of `precision_curve`, from 0 to 1; NaN with no labels."""
+    """Return the mean of `precision_curve`, from 0 to 1, or NaN with no labels.
+
+    >>> average_precision([0.9, 0.8], [False, True], labelled=1)
+    0.5
+    """
     return float(precision_curve(scores, hits, labelled=labelled).mean())
 
 
