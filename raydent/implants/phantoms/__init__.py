@@ -1,4 +1,8 @@
-"""Simulated CBCT scans with known implant axes, for training, tests and the demonstration."""
+"""Simulated CBCT scans with known implant axes, for training, tests and the demonstration.
+
+The numbers in these modules are chosen by eye to resemble real scans. Any change to them, or to the order in
+which random numbers are drawn, changes the phantom that a seed gives.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -39,11 +43,17 @@ def write_phantoms(
 
 
 def label_rows(scan: str, axes: list[Axis]) -> list[dict[str, Any]]:
-    """A scan's rows of an implant label table; one with no `site` says that it has none."""
+    """Make a scan's rows of an implant label table. With no axes, one row says that it has no site.
+
+    >>> label_rows("p1/cbct", [Axis("1", np.array([20, -8, 3]), None)])
+    [{'scan': 'p1/cbct', 'site': 1, 'x': 20.0, 'y': -8.0, 'z': 3.0, 'dx': None, 'dy': None, 'dz': None}]
+    """
     blank: dict[str, Any] = {"scan": scan} | dict.fromkeys(["site", "x", "y", "z", "dx", "dy", "dz"])
     rows = []
     for axis in axes:
-        numbers = [*axis.point, *(() if axis.direction is None else axis.direction)]
-        place = dict(zip(["x", "y", "z", "dx", "dy", "dz"], map(float, numbers), strict=False))
-        rows.append(blank | {"site": int(axis.site)} | place)
+        row = blank | {"site": int(axis.site)}
+        row.update(zip(["x", "y", "z"], map(float, axis.point), strict=True))
+        if axis.direction is not None:
+            row.update(zip(["dx", "dy", "dz"], map(float, axis.direction), strict=True))
+        rows.append(row)
     return rows or [blank]

@@ -12,8 +12,11 @@ import numpy as np
 
 STEP_MM = 0.5
 ALONG_MM = np.arange(-110, 110 + STEP_MM, STEP_MM)
-UPPER, LOWER = 1, -1
+UPPER = 1
+LOWER = -1
 CONTACT_DEPTH_MM = 4.0
+"""The depth at which neighbouring teeth touch, and at which a site is labelled."""
+# Neighbours leave this much room for each lost tooth. A space between teeth that is no site stays narrower.
 _NARROWEST_SITE_MM = 4.8
 _WIDEST_SPACE_MM = 3.0
 
@@ -64,6 +67,7 @@ _USUAL = {
         Build(10.3, 9.7, 6.8, 11.0, 20, 14),
     ],
 }
+# The relative odds that a gap starts at each of those teeth.
 _LOSS_ODDS = np.array([1.2, 1.3, 0.8, 1.6, 2.2, 3.2, 0.5, 0.0])
 
 
@@ -98,7 +102,7 @@ class Jaw:
     sites: list[Place]
 
     def place_to_head(self, place: Place) -> np.ndarray:
-        """The 4x4 matrix from (mesiodistal, buccal, depth), with its origin on the biting surface."""
+        """Return the 4x4 matrix from a tooth's (mesiodistal, buccal, depth), with 0 on the biting surface."""
         surface, outward = (
             np.array([np.interp(place.along_mm, ALONG_MM, column) for column in table.T])
             for table in (self.curve, self.outward)
@@ -117,8 +121,10 @@ class Jaw:
 
 
 def random_jaws(rng: np.random.Generator, *, gaps: tuple[int, int], losses: Losses) -> tuple[Jaw, Jaw]:
-    """The upper and lower jaws of one mouth, each with at most its number of `gaps` between teeth."""
-    size, taper, flare = rng.uniform(0.9, 1.1), rng.uniform(), rng.uniform()
+    """Draw the upper and lower jaws of one mouth, each with at most its number of `gaps` between teeth."""
+    size = rng.uniform(0.9, 1.1)
+    taper = rng.uniform()
+    flare = rng.uniform()
     opening_mm = rng.choice([0.0, rng.uniform(0, 4), rng.uniform(3, 10)])
     backness = np.minimum(np.abs(ALONG_MM) / 60, 1.2)
     spee_mm = rng.uniform(0, 2.5) * ((2 * backness - 1) ** 2 - 0.5)
@@ -142,7 +148,7 @@ def _unit(vector: np.ndarray) -> np.ndarray:
 
 
 def _arch(rng: np.random.Generator, bend_mm: float, heading_deg: float) -> tuple[np.ndarray, np.ndarray]:
-    """A curve that turns from the midline to a steady heading, each side a little differently."""
+    """Draw a curve that turns from the midline to a steady heading. Returns its points and outward normals."""
     right = (ALONG_MM <= 0).astype(int)
     bend = bend_mm * rng.uniform(0.93, 1.07, 2)[right]
     final = np.radians(heading_deg + rng.normal(0, 2, 2)[right])
@@ -153,7 +159,7 @@ def _arch(rng: np.random.Generator, bend_mm: float, heading_deg: float) -> tuple
 
 
 def _line_up(rng: np.random.Generator, sign: int, size: float) -> list[Place]:
-    """A whole arch, from the patient's right to left: crowded, even, or sparse with nothing missing."""
+    """Draw a whole arch, from the patient's right to left: crowded, even, or sparse with nothing missing."""
     spacing_mm = rng.choice([-0.5, 0.0, 0.3, 1.3], p=[0.15, 0.5, 0.17, 0.18])
     disorder = rng.uniform(1, 2.2) if spacing_mm < 0 else rng.uniform(0.3, 1.1)
     front_torque, back_torque, tip = rng.normal(0, [7, 4, 4])
@@ -177,6 +183,7 @@ def _line_up(rng: np.random.Generator, sign: int, size: float) -> list[Place]:
 
 
 def _impact(rng: np.random.Generator, place: Place) -> Place:
+    """Make a third molar impacted: sunk and tipped."""
     build = place.build._replace(tip_deg=rng.uniform(-20, 70))
     return replace(place, build=build, sunk_mm=rng.uniform(2, 9), across_mm=rng.uniform(0, 2))
 
@@ -184,8 +191,10 @@ def _impact(rng: np.random.Generator, place: Place) -> Place:
 def _lose_teeth(rng: np.random.Generator, places: list[Place], gaps: int, losses: Losses) -> list[Place]:
     """Shorten the arch's ends, which makes no site, then open `gaps` between the teeth that remain."""
     ends = rng.choice([0, 1, 2, 3], size=2, p=[0.72, 0.15, 0.09, 0.04])
-    first, last = ends[0], len(places) - 1 - ends[1]
-    first, last = first + (places[first].sunk_mm > 2), last - (places[last].sunk_mm > 2)
+    first = ends[0]
+    last = len(places) - 1 - ends[1]
+    first = first + (places[first].sunk_mm > 2)
+    last = last - (places[last].sunk_mm > 2)
     places = [
         replace(place, present=first <= index <= last or (place.sunk_mm > 2 and not ends.any()))
         for index, place in enumerate(places)
@@ -213,7 +222,13 @@ def _open_gap(rng: np.random.Generator, places: list[Place], before: int, after:
     for index, towards in ((before, 1), (after, -1)):
         place = places[index]
         forwards = towards != place.side
-        share = rng.uniform(0, 0.5 if forwards else 0.25) * (rng.random() < 0.6) if spare_mm > 0 else 0.5
+        if spare_mm > 0:
+            share = rng.uniform(0, 0.5 if forwards else 0.25)
+            if rng.random() >= 0.6:
+                share = 0.0
+        else:
+            # The gap is too narrow, so each neighbour gives way by half.
+            share = 0.5
         drift_mm = share * spare_mm
         tip_deg = place.build.tip_deg + max(drift_mm, 0) * rng.uniform(0, 8) * (1 if forwards else -1)
         build = place.build._replace(tip_deg=tip_deg)
@@ -221,11 +236,12 @@ def _open_gap(rng: np.random.Generator, places: list[Place], before: int, after:
 
 
 def _sites(places: list[Place]) -> list[Place]:
-    """One implant for each tooth lost between two others: sharing the space, and leaning as they do."""
+    """Place one implant for each tooth lost between two others, sharing the space and leaning as they do."""
     standing = [index for index, place in enumerate(places) if place.present]
     sites = []
     for before, after in pairwise(standing):
-        neighbours, lost = (places[before], places[after]), places[before + 1 : after]
+        neighbours = (places[before], places[after])
+        lost = places[before + 1 : after]
         widths = np.array([place.build.mesiodistal_mm for place in lost])
         for place, share in zip(lost, (np.cumsum(widths) - widths / 2) / widths.sum(), strict=True):
             weights = np.array([1 - share, share])

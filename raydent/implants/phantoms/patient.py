@@ -13,10 +13,14 @@ from raydent.implants.volume import Axis, Volume
 
 # Between these depths a slice meets enough of both neighbours to show a gap.
 _GAP_SHOWS_MM = (0.8, 18.0)
+# 30 mm along the arch from the midline. A lone slice's depth is measured there.
+_PREMOLAR_STEPS = 60
 
 
 @dataclass(frozen=True)
 class Patient:
+    """The upper and lower jaws of one mouth, and what its teeth are made of."""
+
     jaws: tuple[Jaw, Jaw]
     materials: Materials
 
@@ -24,7 +28,7 @@ class Patient:
 def random_patient(
     rng: np.random.Generator, *, gaps: tuple[int, int] | None = None, losses: Losses = USUAL_LOSSES
 ) -> Patient:
-    """`gaps` is the number wanted in the upper jaw and in the lower; by default, from none to three each."""
+    """Draw a patient. `gaps` is the number wanted in the upper jaw and in the lower; by default, 0 to 3 each."""
     upper, lower = gaps or rng.choice(4, size=2, p=losses.gaps_a_jaw)
     return Patient(random_jaws(rng, gaps=(upper, lower), losses=losses), random_materials(rng))
 
@@ -36,7 +40,7 @@ def scan_volume(
     voxel_mm: float | None = None,
     field_mm: tuple[float, float, float] | None = None,
 ) -> tuple[Volume, list[Axis]]:
-    """Both jaws, in a field whose size is given as (height, depth, width)."""
+    """Scan both jaws, and return the volume and its sites. `field_mm` is (height, depth, width)."""
     spacing_mm = np.full(3, voxel_mm or rng.uniform(0.3, 0.45))
     across_mm = rng.uniform(84, 100)
     size_mm = np.array(field_mm or (rng.uniform(40, 52), across_mm, across_mm))
@@ -47,13 +51,15 @@ def scan_volume(
 
 
 def scan_slice(rng: np.random.Generator, patient: Patient, jaw: Jaw) -> tuple[Volume, list[Axis]]:
-    """One axial slice that meets a jaw's crowns, with those sites of either jaw that show in it."""
+    """Scan one axial slice through a jaw's crowns, and return it with the sites of either jaw that show in it."""
     head_to_patient = _posture(rng, pitch_deg=7)
-    middle_mm = jaw.curve[len(jaw.curve) // 2 + 60, 2]
+    middle_mm = jaw.curve[len(jaw.curve) // 2 + _PREMOLAR_STEPS, 2]
     depth_mm = rng.uniform(1.5, 10.5) if rng.random() < 0.9 else rng.uniform(-1, 15)
     centre = head_to_patient[:3, 3] + [*rng.normal([0, 2], 2), middle_mm + jaw.sign * depth_mm]
-    pixel_mm, across_mm = rng.uniform(0.28, 0.42), rng.uniform(76, 96)
-    size_mm, spacing_mm = np.array([pixel_mm, across_mm, across_mm]), np.full(3, pixel_mm)
+    pixel_mm = rng.uniform(0.28, 0.42)
+    across_mm = rng.uniform(76, 96)
+    size_mm = np.array([pixel_mm, across_mm, across_mm])
+    spacing_mm = np.full(3, pixel_mm)
     shown = []
     for axis in _axes(patient, head_to_patient):
         assert axis.direction is not None
@@ -64,6 +70,7 @@ def scan_slice(rng: np.random.Generator, patient: Patient, jaw: Jaw) -> tuple[Vo
 
 
 def _posture(rng: np.random.Generator, *, pitch_deg: float) -> np.ndarray:
+    """Draw the 4x4 matrix from the head's frame to the scanner's. `pitch_deg` is a standard deviation."""
     head_to_patient = np.eye(4)
     angles = rng.normal(0, [pitch_deg, 2, 4])
     head_to_patient[:3, :3] = Rotation.from_euler("xyz", angles, degrees=True).as_matrix()

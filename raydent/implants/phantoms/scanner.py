@@ -6,12 +6,13 @@ from scipy import fft, ndimage
 from raydent.implants.phantoms.fields import compiled
 
 _ANGLES = np.linspace(0, np.pi, 120, endpoint=False)
+# Only matter denser than this causes streaks. They are computed with rays this far apart.
 _DENSE_FROM_HU = 800.0
 _RAYS_MM = 0.75
 
 
 def scan(rng: np.random.Generator, densities_hu: np.ndarray, spacing_mm: np.ndarray) -> np.ndarray:
-    """Stored grey values for (slice, row, column) densities, whose spacing is in the same order."""
+    """Turn (slice, row, column) densities into stored grey values. `spacing_mm` is in the same order."""
     image = densities_hu + _streaks(rng, densities_hu, spacing_mm[1])
     in_plane = np.array([0, 1, 1]) / spacing_mm
     through_plane = np.array([len(image) > 1, 0, 0]) / spacing_mm
@@ -31,8 +32,10 @@ def scan(rng: np.random.Generator, densities_hu: np.ndarray, spacing_mm: np.ndar
 
 
 def _grey_values(rng: np.random.Generator, image_hu: np.ndarray) -> np.ndarray:
+    """Store an image as a scanner might: windowed to 8 bits, or in 16 bits with its own gain and offset."""
     if rng.random() < 0.25:
-        black, white = rng.uniform(-1100, -150), rng.uniform(1500, 3300)
+        black = rng.uniform(-1100, -150)
+        white = rng.uniform(1500, 3300)
         shown = np.clip((image_hu - black) / (white - black), 0, 1) ** rng.uniform(0.75, 1.25)
         return np.rint(255 * shown).astype(np.uint8)
     gain, offset = (1.0, 0.0) if rng.random() < 0.5 else (rng.uniform(0.5, 2), rng.uniform(-300, 2000))
@@ -40,10 +43,12 @@ def _grey_values(rng: np.random.Generator, image_hu: np.ndarray) -> np.ndarray:
 
 
 def _streaks(rng: np.random.Generator, densities_hu: np.ndarray, pixel_mm: float) -> np.ndarray:
-    """Rays through much dense matter read too low, and noisily: back-project that error."""
+    """Return the streaks to add, in HU. Rays through much dense matter read too low, and noisily."""
     step = max(1, round(_RAYS_MM / pixel_mm))
-    hardening, starvation = rng.uniform(0.05, 0.7), rng.uniform(0, 0.1)
-    scatter, flare = rng.uniform(0, 20_000), rng.uniform(0.3, 3)
+    hardening = rng.uniform(0.05, 0.7)
+    starvation = rng.uniform(0, 0.1)
+    scatter = rng.uniform(0, 20_000)
+    flare = rng.uniform(0.3, 3)
     streaks = np.zeros_like(densities_hu)
     for index, image in enumerate(densities_hu):
         dense = np.maximum(image[::step, ::step] - _DENSE_FROM_HU, 0)
@@ -67,7 +72,8 @@ def _streaks(rng: np.random.Generator, densities_hu: np.ndarray, pixel_mm: float
 def _project(image: np.ndarray, angles: np.ndarray) -> np.ndarray:
     rows, columns = image.shape
     rays = np.zeros((len(angles), rows + columns))
-    cos, sin = np.cos(angles), np.sin(angles)
+    cos = np.cos(angles)
+    sin = np.sin(angles)
     for j, i in np.argwhere(image > 0):
         for a in range(len(angles)):
             at = (i - columns / 2) * cos[a] + (j - rows / 2) * sin[a] + (rows + columns) / 2
@@ -80,7 +86,8 @@ def _project(image: np.ndarray, angles: np.ndarray) -> np.ndarray:
 def _back_project(rays: np.ndarray, angles: np.ndarray, rows: int, columns: int) -> np.ndarray:
     image = np.zeros((rows, columns), np.float32)
     for a in range(len(angles)):
-        cos, sin = np.cos(angles[a]), np.sin(angles[a])
+        cos = np.cos(angles[a])
+        sin = np.sin(angles[a])
         for j in range(rows):
             first = -columns / 2 * cos + (j - rows / 2) * sin + (rows + columns) / 2 + 0.5
             for i in range(columns):

@@ -6,7 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from raydent.implants.phantoms.dentition import UPPER, Jaw, Place
-from raydent.implants.phantoms.fields import compiled, cover, inside_ellipse, mix, mottle, moved
+from raydent.implants.phantoms.fields import (
+    compiled,
+    cover,
+    inside_ellipse,
+    lerp,
+    transform_point,
+    value_noise,
+)
 
 SOUND, FILLING, CROWN, IMPLANT, STUMP, SOCKET = range(6)
 _BONE_FROM_HU = 180.0
@@ -24,6 +31,8 @@ class Materials(NamedTuple):
 
 
 class Tooth(NamedTuple):
+    """The random shape, densities and state of one tooth."""
+
     half_mesiodistal_mm: float
     half_buccolingual_mm: float
     crown_mm: float
@@ -46,6 +55,7 @@ class Tooth(NamedTuple):
 
 
 def random_materials(rng: np.random.Generator) -> Materials:
+    """Draw the densities, and the habits of repair, of one patient's teeth."""
     dentine_hu = rng.uniform(950, 1700)
     return Materials(
         dentine_hu=dentine_hu,
@@ -60,7 +70,7 @@ def random_materials(rng: np.random.Generator) -> Materials:
 def draw_teeth(
     rng: np.random.Generator, voxels: np.ndarray, index_to_head: np.ndarray, jaw: Jaw, materials: Materials
 ) -> None:
-    """Sockets come first, since a neighbour may have drifted over one."""
+    """Draw a jaw's teeth into `voxels`, in place. Sockets come first, since a neighbour may drift over one."""
     for place in sorted(jaw.places, key=lambda place: place.present):
         if not place.present and rng.random() < 0.65:
             continue
@@ -75,8 +85,15 @@ def draw_teeth(
 
 
 def _random_tooth(rng: np.random.Generator, place: Place, jaw: Jaw, materials: Materials) -> Tooth:
-    molar, front, upper = place.kind >= 5, place.kind <= 2, jaw.sign == UPPER
-    repaired = rng.random() < materials.repair_rate * (1.5 if molar else 0.4 if front else 1)
+    molar = place.kind >= 5
+    front = place.kind <= 2
+    upper = jaw.sign == UPPER
+    repair_rate = materials.repair_rate
+    if molar:
+        repair_rate *= 1.5
+    elif front:
+        repair_rate *= 0.4
+    repaired = rng.random() < repair_rate
     state = rng.choice([FILLING, CROWN, IMPLANT, STUMP], p=[0.65, 0.25, 0.05, 0.05]) if repaired else SOUND
     composite_hu, metal_hu, decay_hu = rng.uniform([2000, 5000, -700], [4000, 18000, 500])
     root_filled = repaired and rng.random() < 0.45
@@ -116,21 +133,21 @@ def _draw(
     for k in range(start[0], stop[0]):
         for j in range(start[1], stop[1]):
             for i in range(start[2], stop[2]):
-                u, v, depth = moved(index_to_tooth, i, j, k)
+                u, v, depth = transform_point(index_to_tooth, i, j, k)
                 if -0.5 < depth < tooth.crown_mm + tooth.root_mm:
                     voxels[k, j, i] = _density(voxels[k, j, i], u, v, depth, tooth, materials)
 
 
 @compiled
 def _half_widths(depth: float, tooth: Tooth) -> tuple[float, float]:
-    """Widest at the contacts, narrower at the neck, and closing to the apex."""
+    """Return the mesiodistal and buccolingual half widths at a depth: widest at the contacts, closing to the apex."""
     down = max(depth, 0.0) / tooth.crown_mm
     neck = 0.78 if tooth.roots > 1 else 0.68
-    wide = 1 - mix(0.4, 0.2, tooth.blade) * max(1 - down / 0.35, 0.0) ** 2
-    wide *= mix(1.0, neck, max((down - 0.35) / 0.65, 0.0) ** 1.5)
-    thick = mix(0.6, 0.18, tooth.blade)
-    thick += (1 - thick) * (1 - max(1 - down / mix(0.55, 0.85, tooth.blade), 0.0) ** 2)
-    thick *= mix(1.0, 0.9, (down - 0.75) * 4)
+    wide = 1 - lerp(0.4, 0.2, tooth.blade) * max(1 - down / 0.35, 0.0) ** 2
+    wide *= lerp(1.0, neck, max((down - 0.35) / 0.65, 0.0) ** 1.5)
+    thick = lerp(0.6, 0.18, tooth.blade)
+    thick += (1 - thick) * (1 - max(1 - down / lerp(0.55, 0.85, tooth.blade), 0.0) ** 2)
+    thick *= lerp(1.0, 0.9, (down - 0.75) * 4)
     rooted = max(depth - tooth.crown_mm, 0.0) / tooth.root_mm
     closing = 1 - 0.75 * rooted ** (3 if tooth.roots > 1 else 2)
     return tooth.half_mesiodistal_mm * wide * closing, tooth.half_buccolingual_mm * thick * closing
@@ -138,18 +155,18 @@ def _half_widths(depth: float, tooth: Tooth) -> tuple[float, float]:
 
 @compiled
 def _shape(u: float, v: float, depth: float, tooth: Tooth) -> tuple[float, float, float]:
-    """How far a point lies inside the tooth's wall and under its cusps, and how far from a canal."""
+    """Measure how far a point lies inside the tooth's wall and under its cusps, and how far from a canal."""
     half_u, half_v = _half_widths(depth, tooth)
     q = v / half_v
-    p = (u + tooth.skew * v) / (half_u * (1 + tooth.lingual_taper * mix(-1.0, 0.6, (q + 1) / 1.6)))
-    radius = mix(np.sqrt(p * p + q * q), np.sqrt(np.sqrt(p**4 + q**4)), tooth.squareness) + 1e-6
+    p = (u + tooth.skew * v) / (half_u * (1 + tooth.lingual_taper * lerp(-1.0, 0.6, (q + 1) / 1.6)))
+    radius = lerp(np.sqrt(p * p + q * q), np.sqrt(np.sqrt(p**4 + q**4)), tooth.squareness) + 1e-6
     wall = (1 - radius) * radius / np.sqrt((p / half_u) ** 2 + (q / half_v) ** 2 + 1e-12)
     if wall < -1.5:
         return wall, 0.0, 1.0
-    wall += 0.25 * mottle(u, v, depth / 2, 3.0, tooth.seed)
+    wall += 0.25 * value_noise(u, v, depth / 2, 3.0, tooth.seed)
     canal = radius
     fissure = np.exp(-8 * q * q) + (0.6 * np.exp(-10 * p * p) if tooth.roots > 1 else 0.6 * p * p)
-    relief = mix(tooth.cusp_mm * fissure, 0.0, tooth.blade) + 8 * tooth.blade * (1 - tooth.blade) * abs(p)
+    relief = lerp(tooth.cusp_mm * fissure, 0.0, tooth.blade) + 8 * tooth.blade * (1 - tooth.blade) * abs(p)
     split = (depth - tooth.crown_mm - 2.0) / 3
     if tooth.roots > 1 and split > 0:
         septum = min(split - 0.6, 0.7 + 0.15 * split)
@@ -159,12 +176,13 @@ def _shape(u: float, v: float, depth: float, tooth: Tooth) -> tuple[float, float
         else:
             wall = min(wall, abs(v) - septum, abs(u) - septum if v > 0 else 3 - abs(u))
             apart = np.sqrt((abs(p) - (0.5 if v > 0 else 0.0)) ** 2 + (abs(q) - 0.55) ** 2)
-        canal = mix(canal, 2 * apart, split * 1.5)
+        canal = lerp(canal, 2 * apart, split * 1.5)
     return wall, depth - relief, canal
 
 
 @compiled
 def _density(around: float, u: float, v: float, depth: float, tooth: Tooth, materials: Materials) -> float:
+    """Return the density in HU at a point. `u` is mesiodistal, `v` buccal, and `around` is what was there."""
     if tooth.state == IMPLANT and depth > tooth.crown_mm:
         return cover(around, 6000.0, 2.0 - np.sqrt(u * u + v * v))
     wall, under_cusps, canal = _shape(u, v, depth, tooth)
@@ -172,7 +190,7 @@ def _density(around: float, u: float, v: float, depth: float, tooth: Tooth, mate
         return around
     inside = min(wall, under_cusps)
     if tooth.state == STUMP:
-        inside -= mix(1.2, 0.0, depth - tooth.crown_mm + 1)
+        inside -= lerp(1.2, 0.0, depth - tooth.crown_mm + 1)
     in_bone = _BONE_FROM_HU < around < materials.dentine_hu and depth > tooth.crown_mm
     if in_bone:
         lamina_dura = max(around, 0.75 * materials.dentine_hu)
@@ -182,17 +200,18 @@ def _density(around: float, u: float, v: float, depth: float, tooth: Tooth, mate
         return cover(around, 500 * tooth.repair_size - 120, inside) if in_bone else around
 
     down = depth / tooth.crown_mm
-    value = materials.dentine_hu * (1 + 0.05 * mottle(u, v, depth, 2.0, tooth.seed))
-    pulp = materials.pulp_size * mix(0.0, 0.42 if tooth.roots > 1 else 0.3, (down - 0.55) * 3)
-    pulp *= mix(1.0, 0.65, (depth - tooth.crown_mm) / 4)
+    value = materials.dentine_hu * (1 + 0.05 * value_noise(u, v, depth, 2.0, tooth.seed))
+    pulp = materials.pulp_size * lerp(0.0, 0.42 if tooth.roots > 1 else 0.3, (down - 0.55) * 3)
+    pulp *= lerp(1.0, 0.65, (depth - tooth.crown_mm) / 4)
     if pulp > 0:
         value = cover(value, tooth.pulp_hu, (pulp - canal) * 3)
-    shell_mm = mix(1.5, 0.9, tooth.blade) * mix(1.0, 0.0, (down - 0.35) / 0.65)
+    shell_mm = lerp(1.5, 0.9, tooth.blade) * lerp(1.0, 0.0, (down - 0.35) / 0.65)
     if shell_mm > 0 and tooth.state != STUMP:
         crowned = tooth.state in (CROWN, IMPLANT)
         value = cover(value, tooth.repair_hu if crowned else materials.enamel_hu, shell_mm - inside)
     if tooth.state == FILLING:
-        half_u, half_v = tooth.half_mesiodistal_mm, 0.7 * tooth.half_buccolingual_mm
+        half_u = tooth.half_mesiodistal_mm
+        half_v = 0.7 * tooth.half_buccolingual_mm
         size = tooth.repair_size
         cavity = inside_ellipse(u - tooth.repair_shift_mm, v, size * half_u, size * half_v)
         value = cover(value, tooth.repair_hu, min(cavity, 2 + 7 * size - depth))
