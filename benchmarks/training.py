@@ -1,4 +1,4 @@
-"""`train` against the bare step on batches that are already augmented and in memory.
+"""Time `train` against the bare step on batches that are already augmented and in memory.
 
 python -m benchmarks.training [JOB key=value ...]
 
@@ -21,11 +21,14 @@ from raydent.pipelines.train import job_files
 from raydent.training import dataset, optimisers
 from raydent.training.loop import Run
 
-_WARM_EPOCHS, _TIMED_EPOCHS = 4, 12
+_WARM_EPOCHS = 4
+_TIMED_EPOCHS = 12
 
 
 def bare_step_s(run: Run) -> float:
-    learner, rng = job_files.learner_type(run.job.network)(run.job), np.random.default_rng(0)
+    """Return the seconds of one step with no reading, no augmentation and no Ray."""
+    learner = job_files.learner_type(run.job.network)(run.job)
+    rng = np.random.default_rng(0)
     network = learner.build()
     optimiser, _ = optimisers.build(network, run.job.optimiser, steps=1000)
     batches = [learner.augment(rows, rng) for rows in itertools.islice(run.batches(0), 25)]
@@ -40,7 +43,9 @@ def bare_step_s(run: Run) -> float:
 
 
 def train_step_s(run: Run, arguments: list[str]) -> float:
-    checkpoint, written = Path(run.output, "unfinished/checkpoint.safetensors"), set()
+    """Return the seconds of one step of the real command, from the times of its checkpoints."""
+    checkpoint = Path(run.output, "unfinished/checkpoint.safetensors")
+    written: set[float] = set()
     with subprocess.Popen(
         [sys.executable, "-m", "raydent", "train", *arguments], stdout=subprocess.DEVNULL
     ) as train:
@@ -58,7 +63,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         arguments = sys.argv[1:] or ["jobs/tpnet-starter.yaml", f"dataset={folder}/dataset"]
         if not sys.argv[1:]:
-            raydent.phantoms(archive := f"{folder}/arches", arches=100, volumes=0)
+            archive = f"{folder}/arches"
+            raydent.phantoms(archive, arches=100, volumes=0)
             raydent.prepare(archive, archive, f"{folder}/dataset", validation_share=0.05, test_share=0)
         arguments += [
             f"output={folder}/model",
@@ -68,7 +74,8 @@ def main() -> None:
         job = job_files.load_job(arguments[0], job_files.parse_overrides(arguments[1:]))
         [split] = dataset.open_splits(job.dataset, job_files.learner_type(job.network).samples, folds=None)
         run = Run(job, split, job.output)
-        ours, bare = train_step_s(run, arguments), bare_step_s(run)
+        ours = train_step_s(run, arguments)
+        bare = bare_step_s(run)
     row(
         f"train, {job.network} {job.preset}, a sample",
         *(1000 * each / job.batch_size for each in (bare, ours)),

@@ -1,7 +1,7 @@
-"""One run at a time in a folder, on a disk or on S3, with no lock ever to clear by hand.
+"""Let one run at a time work in a folder, on a disk or on S3. No lock ever needs clearing by hand.
 
 Each run creates the next numbered file, which only one can do, and the highest number holds the lock.
-A holder that stops renewing its lease, or whose process is gone, may be succeeded.
+Another run may take over from a holder that stops renewing its lease, or whose process is gone.
 """
 
 import json
@@ -17,9 +17,17 @@ from raydent.archive import storage
 from raydent.errors import RaydentError
 
 LEASE_S = 90.0
+_RENEW_EVERY_S = LEASE_S / 6
 
 
 class Lock:
+    """Takes the lock when it is made, or raises `RaydentError`. A `with` block renews the lease, and then frees it.
+
+    >>> with Lock(str(getfixture("tmp_path"))) as lock:
+    ...     lock.number
+    1
+    """
+
     def __init__(self, folder: str, *, after: int = 0) -> None:
         """This run's `number` will be above all earlier holders', and above `after`."""
         self._folder = folder
@@ -47,6 +55,7 @@ class Lock:
         self._extend(until=0)
 
     def check(self) -> None:
+        """Raise `RaydentError` if another run has taken over. Call it before publishing."""
         if not self._is_held():
             raise RaydentError(
                 f"This run lost its lock in {self._folder} to another, so it publishes nothing"
@@ -56,11 +65,11 @@ class Lock:
         return self._numbers()[-1:] == [self.number]
 
     def _renew(self) -> None:
-        while not self._done.wait(LEASE_S / 6):
+        while not self._done.wait(_RENEW_EVERY_S):
             self._extend(until=time.time() + LEASE_S)
 
     def _extend(self, *, until: float) -> None:
-        # Storage may be down or full. The lease then runs out by itself, and `check` has the last word.
+        # Storage may be down or full. The lease then runs out, and `check` finds out if another run took over.
         with suppress(OSError):
             if self._is_held():
                 storage.write_bytes(self.url, self._lease(until))
@@ -71,13 +80,14 @@ class Lock:
         except (ValueError, FileNotFoundError):
             return  # it died while writing; if it lives, it finds that it has lost the lock
         left_s = holder["until"] - time.time()
-        if left_s > 0 and (
-            holder["host"] != socket.gethostname() or _started(holder["pid"]) == holder["started"]
-        ):
-            raise RaydentError(
-                f"Another run (process {holder['pid']} on {holder['host']}) holds the lock in {self._folder}. "
-                f"If it has died, the lock clears by itself in {left_s:.0f} s"
-            )
+        if left_s <= 0:
+            return
+        if holder["host"] == socket.gethostname() and _started(holder["pid"]) != holder["started"]:
+            return  # its process has ended
+        raise RaydentError(
+            f"Another run (process {holder['pid']} on {holder['host']}) holds the lock in {self._folder}. "
+            f"If it has died, the lock clears by itself in {left_s:.0f} s"
+        )
 
     def _numbers(self) -> list[int]:
         return sorted(int(name) for name in storage.names_in(self._folder) if name.isdecimal())
@@ -88,13 +98,12 @@ class Lock:
     @staticmethod
     def _lease(until: float) -> bytes:
         pid = psutil.Process().pid
-        return json.dumps(
-            {"host": socket.gethostname(), "pid": pid, "started": _started(pid), "until": until}
-        ).encode()
+        holder = {"host": socket.gethostname(), "pid": pid, "started": _started(pid), "until": until}
+        return json.dumps(holder).encode()
 
 
 def _started(pid: int) -> int | None:
-    """When a live process started, which tells it from a later one with the same id."""
+    """Return when a live process started, in seconds after boot. That tells it from a later one with the same id."""
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         if process.status() != psutil.STATUS_ZOMBIE:

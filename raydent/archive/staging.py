@@ -1,4 +1,4 @@
-"""A source's files as local paths, fetched ahead of their turn if they are on S3."""
+"""Give a source's files as local paths. Those on S3 are fetched ahead of their turn, into a scratch folder."""
 
 import shutil
 from collections import deque
@@ -18,6 +18,8 @@ _AHEAD_BYTES = 512 << 20
 
 
 class Staged(NamedTuple):
+    """The local paths of a source's files, and of its label file."""
+
     files: list[Path]
     labels: Path | None
 
@@ -28,10 +30,11 @@ def stage(root: str, sources: Sequence[Source]) -> Iterator[Staged | ScanError]:
         fetches: deque[list[Path | Future[Path]]] = deque()
         ahead_bytes = 0
         for index, source in enumerate(sources):
-            while index + len(fetches) < len(sources) and (not fetches or ahead_bytes < _AHEAD_BYTES):
-                coming = index + len(fetches)
-                fetches.append(_start(root, sources[coming], copies / str(coming), pool))
-                ahead_bytes += sources[coming].size
+            for upcoming in range(index + len(fetches), len(sources)):
+                if fetches and ahead_bytes >= _AHEAD_BYTES:
+                    break
+                fetches.append(_start(root, sources[upcoming], copies / str(upcoming), pool))
+                ahead_bytes += sources[upcoming].size
             paths = fetches.popleft()
             yield _finish(source, paths)
             ahead_bytes -= source.size
@@ -40,17 +43,22 @@ def stage(root: str, sources: Sequence[Source]) -> Iterator[Staged | ScanError]:
 
 
 def unavailable(error: OSError) -> ScanError:
+    """Return the error for a scan that storage could not supply. The next run tries such a scan again."""
     cause = error.strerror or type(error).__name__
     return ScanError(Reason.UNAVAILABLE, f"storage could not supply it ({cause}); the next run tries again")
 
 
 def _start(root: str, source: Source, folder: Path, pool: ThreadPoolExecutor) -> list[Path | Future[Path]]:
+    """Return each file's local path, or the download that will give it."""
     paths: list[Path | Future[Path]] = []
     for file in source.all_files:
         url = locate(root, file.path)
         # A label file from another folder may have its scan's name.
         copy = folder / ("labels" if file is source.labels else "scan") / file.name
-        paths.append(pool.submit(_download, url, file.size, copy) if storage.is_remote(url) else Path(url))
+        if storage.is_remote(url):
+            paths.append(pool.submit(_download, url, file.size, copy))
+        else:
+            paths.append(Path(url))
     return paths
 
 
@@ -64,6 +72,7 @@ def _download(url: str, size: int, copy: Path) -> Path:
 
 
 def _finish(source: Source, fetches: list[Path | Future[Path]]) -> Staged | ScanError:
+    """Wait for a source's downloads."""
     if not source.files:
         return ScanError(Reason.UNAVAILABLE, "there is no scan at this path; the next run looks again")
     try:

@@ -19,29 +19,49 @@ import pyarrow.parquet as pq
 from raydent.archive import scratch
 
 PARTIAL = ".partial"
+"""The suffix of a file that is still being written."""
+_S3_CONNECTIONS = 32
 
 
 def is_remote(url: str) -> bool:
+    """Return whether a URL is on S3.
+
+    >>> is_remote("s3://bucket/key"), is_remote("scans/a.stl")
+    (True, False)
+    """
     return url.startswith("s3://")
 
 
 def absolute(url: str | os.PathLike[str]) -> str:
-    """The spelling that means the same in every process."""
+    """Return the form of a URL that means the same in every process.
+
+    >>> absolute("s3://bucket/scans/")
+    's3://bucket/scans'
+    """
     url = os.fspath(url)
-    return url.rstrip("/") if is_remote(url) else str(Path(url).expanduser().resolve())
+    if is_remote(url):
+        return url.rstrip("/")
+    return str(Path(url).expanduser().resolve())
 
 
 def join(url: str, *parts: str) -> str:
+    """Join a URL and the names under it.
+
+    >>> join("s3://bucket", "scans", "a.stl")
+    's3://bucket/scans/a.stl'
+    """
     return posixpath.join(url, *parts)
 
 
 def filesystem(url: str) -> fsspec.AbstractFileSystem:
-    """Credentials and the endpoint come from the standard AWS settings, so no secret passes through us."""
+    """Return a URL's filesystem. It reads the standard AWS settings itself, so raydent handles no secret."""
     if not is_remote(url):
         return fsspec.filesystem("file")
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     return _s3_type()(
-        endpoint_url=endpoint, use_listings_cache=False, config_kwargs={"max_pool_connections": 32}
+        endpoint_url=endpoint,
+        use_listings_cache=False,
+        config_kwargs={"max_pool_connections": _S3_CONNECTIONS},
     )
 
 
@@ -53,15 +73,15 @@ def _s3_type() -> type[fsspec.AbstractFileSystem]:
     # botocore's own retries draw on a quota, which concurrent requests spend in the first seconds of an outage.
     s3fs.add_retryable_error(botocore.exceptions.ConnectionError)
 
-    class PatientS3(s3fs.S3FileSystem):
+    class RetryingS3(s3fs.S3FileSystem):
         retries = 11  # about 45 s of back-off
 
-    return PatientS3
+    return RetryingS3
 
 
 @contextmanager
 def opened(url: str) -> Iterator[fsspec.AbstractFileSystem]:
-    """The URL's filesystem, whose every fault is an OSError that names the URL, as a disk's is."""
+    """Yield a URL's filesystem, and turn each of its faults into an `OSError` that names the URL."""
     try:
         yield filesystem(url)
     except (FileNotFoundError, FileExistsError):
@@ -82,15 +102,17 @@ def _kind(url: str) -> str | None:
 
 
 def exists(url: str) -> bool:
+    """Return whether a file or folder exists. Raise `OSError` if storage does not answer."""
     return _kind(url) is not None
 
 
 def is_file(url: str) -> bool:
+    """Return whether a file exists. Raise `OSError` if storage does not answer."""
     return _kind(url) == "file"
 
 
 def names_in(url: str) -> list[str]:
-    """The sorted names directly under a folder; none if it does not exist."""
+    """Return the sorted names directly under a folder; none if it does not exist."""
     try:
         with opened(url) as files:
             return sorted(posixpath.basename(path) for path in files.ls(url, detail=False))
@@ -99,12 +121,19 @@ def names_in(url: str) -> list[str]:
 
 
 def read_bytes(url: str) -> bytes:
+    """Read a whole file."""
     with opened(url) as files:
         return bytes(files.cat_file(url))
 
 
 def write_bytes(url: str, content: bytes | memoryview) -> None:
-    """Readers see the old file or the whole new one, even after a kill or a full disk."""
+    """Write a file, and any missing folders. Readers see the old file or the whole new one, even after a kill.
+
+    >>> folder = str(getfixture("tmp_path"))
+    >>> write_bytes(join(folder, "new", "file"), b"content")
+    >>> names_in(folder), read_bytes(join(folder, "new", "file"))
+    (['new'], b'content')
+    """
     with replacing(url) as partial:
         partial.write_bytes(content)
 
@@ -142,28 +171,34 @@ def create(url: str, content: bytes) -> None:
 
 
 def read_json(url: str) -> Any:
+    """Read a JSON file."""
     return json.loads(read_bytes(url))
 
 
 def write_json(url: str, value: Any) -> None:
+    """Write a JSON file, in one step."""
     write_bytes(url, (json.dumps(value, indent=1) + "\n").encode())
 
 
 def read_parquet(url: str, columns: list[str] | None = None) -> pa.Table:
+    """Read a Parquet file, or only some of its columns."""
     return pq.ParquetFile(pa.BufferReader(read_bytes(url))).read(columns, use_threads=False)
 
 
 def parquet_bytes(table: pa.Table) -> memoryview:
+    """Return a table as the content of a Parquet file."""
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink)
     return memoryview(sink.getvalue())
 
 
 def write_parquet(url: str, table: pa.Table) -> None:
+    """Write a Parquet file, in one step."""
     write_bytes(url, parquet_bytes(table))
 
 
 def copy_into(folder: Path, url: str) -> None:
+    """Copy every file under a local folder to the same path under `url`."""
     for path in filter(Path.is_file, folder.rglob("*")):
         write_bytes(join(url, path.relative_to(folder).as_posix()), path.read_bytes())
 

@@ -1,4 +1,4 @@
-"""A search's one record: a small file for each trial. All else is made from it, so a kill loses nothing."""
+"""A search's only state: a small JSON file for each trial. All else is made from it, so a kill loses nothing."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -13,6 +13,8 @@ Status = Literal["running", "done", "pruned", "failed"]
 
 
 class Trial(BaseModel):
+    """The record of one setting, trained with one seed."""
+
     number: int
     point: Point
     seed: int
@@ -27,10 +29,21 @@ class Trial(BaseModel):
 
     @property
     def value(self) -> float | None:
-        return self.curve[max(self.curve)] if self.curve and self.status != "failed" else None
+        """The objective after the last validated epoch. A failed trial has none."""
+        if not self.curve or self.status == "failed":
+            return None
+        return self.curve[max(self.curve)]
 
 
 class Ledger:
+    """The trials of the search in the folder `output`, in the order that they started.
+
+    >>> output = str(getfixture("tmp_path"))
+    >>> trial = Ledger(output).add({"epochs": 3}, seed=0)
+    >>> list(Ledger(output)) == [trial]
+    True
+    """
+
     def __init__(self, output: str) -> None:
         self._folder = storage.join(output, "trials")
         names = [name for name in storage.names_in(self._folder) if name.endswith(".json")]
@@ -43,17 +56,21 @@ class Ledger:
 
     @property
     def clock_s(self) -> float:
+        """The seconds that the search had run when its last trial ended."""
         return max((trial.clock_s for trial in self), default=0)
 
     def model(self, trial: Trial) -> str:
-        """The folder that a trial trains into."""
+        """Return the folder that a trial trains into."""
         return storage.join(self._folder, f"{trial.number:05d}")
 
     def add(self, point: Point, seed: int) -> Trial:
+        """Record and return a new running trial."""
         number = 1 + max((trial.number for trial in self), default=-1)
-        self._trials.append(trial := Trial(number=number, point=point, seed=seed))
+        trial = Trial(number=number, point=point, seed=seed)
+        self._trials.append(trial)
         self.save(trial)
         return trial
 
     def save(self, trial: Trial) -> None:
+        """Write a trial's record."""
         storage.write_json(f"{self.model(trial)}.json", trial.model_dump())

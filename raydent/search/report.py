@@ -1,4 +1,4 @@
-"""What people read of a search: `trials.csv`, and a page with plots."""
+"""Write what people read of a search: `trials.csv`, and a page with plots."""
 
 import io
 
@@ -17,7 +17,8 @@ _COLOURS = {"done": pages.BLUE, "pruned": pages.GREY, "failed": pages.RED, "runn
 
 
 def write_trials(url: str, trials: list[Trial], objective: str) -> None:
-    metrics = dict.fromkeys(name for trial in trials for name in trial.metrics)
+    """Write a CSV file with one row for each trial."""
+    empty_metrics = dict.fromkeys(name for trial in trials for name in trial.metrics)
     rows = [
         {
             "trial": trial.number,
@@ -25,7 +26,7 @@ def write_trials(url: str, trials: list[Trial], objective: str) -> None:
             "seed": trial.seed,
             "status": trial.status,
             "metric": trial.value,
-            **metrics,
+            **empty_metrics,  # so that every row has every column
             **trial.metrics,
             objective: trial.value,
             "last_epoch": max(trial.curve, default=None),
@@ -38,15 +39,14 @@ def write_trials(url: str, trials: list[Trial], objective: str) -> None:
 
 
 def write_report(url: str, trials: list[Trial], verdict: Verdict, objective: str) -> None:
-    figure = Figure(
-        figsize=(11, max(3.5, 1 + 0.25 * len(verdict.standings[:_PLOTTED]))), layout="constrained"
-    )
+    """Write one self-contained HTML page: the verdict, the ranking and the learning curves."""
+    height_inches = max(3.5, 1 + 0.25 * len(verdict.standings[:_PLOTTED]))
+    figure = Figure(figsize=(11, height_inches), layout="constrained")
     ranking, curves = figure.subplots(1, 2)
     _plot_ranking(ranking, verdict)
     for trial in trials:
-        curves.plot(
-            *zip(*trial.curve.items(), strict=True), ".-", color=_COLOURS[trial.status], lw=1, alpha=0.7
-        )
+        colour = _COLOURS[trial.status]
+        curves.plot(list(trial.curve), list(trial.curve.values()), ".-", color=colour, lw=1, alpha=0.7)
     ranking.set(xlabel=objective, title="Each seed of each finished setting")
     curves.set(xlabel="Epoch", ylabel=objective, title="Learning curves; pruned trials in grey")
     for axes in (ranking, curves):
@@ -66,13 +66,15 @@ def write_report(url: str, trials: list[Trial], verdict: Verdict, objective: str
 
 
 def _plot_ranking(axes: Axes, verdict: Verdict) -> None:
-    standings = [each for rank, each in enumerate(verdict.standings) if rank < _PLOTTED or each.is_paper]
+    standings = verdict.best_and_paper(_PLOTTED)
+    names = []
     for row, standing in enumerate(standings):
         colour = pages.AMBER if standing.is_paper else pages.BLUE
         axes.plot(standing.values, [row] * len(standing.values), "o", color=colour, alpha=0.7)
         axes.plot(standing.mean, row, "|", color="black", markersize=12)
         if standing.is_paper and verdict.margin:
             axes.axvspan(standing.mean - verdict.margin, standing.mean, color=colour, alpha=0.12, lw=0)
-    names = [" / ".join(map(shown, each.point.values())) + " (paper)" * each.is_paper for each in standings]
+        name = " / ".join(map(shown, standing.point.values()))
+        names.append(f"{name} (paper)" if standing.is_paper else name)
     axes.set_yticks(range(len(names)), names, parse_math=False)
     axes.invert_yaxis()

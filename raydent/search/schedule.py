@@ -1,4 +1,4 @@
-"""What a search tries next: the trials that a kill cut short, new settings, and then the best few again."""
+"""Choose a search's next trial: first those that a kill cut short, then new settings, then repeats of the best."""
 
 from collections import deque
 from collections.abc import Callable
@@ -6,57 +6,79 @@ from collections.abc import Callable
 from raydent.search.ledger import Ledger, Trial
 from raydent.search.space import Point, Space
 
-# A sampler that offers nothing new this many times running has seen all there is.
-_ATTEMPTS = 100
+# If the sampler offers nothing new this many times in a row, the space is taken to be exhausted.
+_SAMPLING_ATTEMPTS = 100
 
 
 class Schedule:
+    """Each setting is first tried with `seed`. Repeats use the seeds after it.
+
+    `clock_s` is always the seconds that the search has run, over all its runs.
+    """
+
     def __init__(self, space: Space, ledger: Ledger, *, seed: int) -> None:
-        self.space, self.ledger, self.seed = space, ledger, seed
-        self._cut_short = deque(trial for trial in ledger if trial.status == "running")
+        self.space = space
+        self.ledger = ledger
+        self.seed = seed
+        self._cut_short = deque(self._running())
         self._tried = {(space.identity(trial.point), trial.seed) for trial in ledger}
         listed = space.grid() if space.search.method == "grid" else [space.paper]
         self._listed = deque(point for point in listed if self._is_new(point, seed))
         self._can_sample = space.search.method == "tpe"
 
     def is_finished(self, clock_s: float) -> bool:
+        """Return whether no trial is running, and none is left to start."""
         return not (self._running() or self._may_explore(clock_s) or self._repeats())
 
     def next(self, clock_s: float, sample: Callable[[], Point]) -> Trial | None:
-        """The trial to start now, if there is one."""
+        """Return the trial to start now, already in the ledger, or None. `sample` draws a point from the sampler."""
         if self._cut_short:
             return self._cut_short.popleft()
-        if self._may_explore(clock_s):
-            points = [self._listed.popleft()] if self._listed else (sample() for _ in range(_ATTEMPTS))
-            if point := next((point for point in points if self._is_new(point, self.seed)), None):
-                return self._start(point, self.seed)
-            self._can_sample = False
+        if self._may_explore(clock_s) and (point := self._new_point(sample)):
+            return self._start(point, self.seed)
         # The finalists are known only once every first trial has ended.
         if any(trial.seed == self.seed for trial in self._running()):
             return None
-        return self._start(*repeats[0]) if (repeats := self._repeats()) else None
+        if repeats := self._repeats():
+            return self._start(*repeats[0])
+        return None
 
     def may_prune(self, trial: Trial) -> bool:
-        """The verdict needs the whole of the paper's trial, and of every repeat."""
-        is_paper = self.space.identity(trial.point) == self.space.identity(self.space.paper)
-        return self.space.search.pruning and trial.seed == self.seed and not is_paper
+        """Return whether a trial may be stopped early. The verdict needs all of the paper's, and of every repeat."""
+        return self.space.search.pruning and trial.seed == self.seed and not self.space.is_paper(trial.point)
+
+    def _new_point(self, sample: Callable[[], Point]) -> Point | None:
+        if self._listed:
+            return self._listed.popleft()
+        for _ in range(_SAMPLING_ATTEMPTS):
+            point = sample()
+            if self._is_new(point, self.seed):
+                return point
+        self._can_sample = False
+        return None
 
     def _may_explore(self, clock_s: float) -> bool:
-        search, settings = self.space.search, sum(trial.seed == self.seed for trial in self.ledger)
-        spent = (search.trials and settings >= search.trials) or (
-            search.minutes and clock_s > 60 * search.minutes
-        )
-        return bool(self._listed or self._can_sample) and not (spent and settings)
+        """Return whether a new setting may start. The first always may, whatever the budget."""
+        if not self._listed and not self._can_sample:
+            return False
+        settings_tried = sum(trial.seed == self.seed for trial in self.ledger)
+        if settings_tried == 0:
+            return True
+        search = self.space.search
+        if search.trials and settings_tried >= search.trials:
+            return False
+        return search.minutes is None or clock_s <= 60 * search.minutes
 
     def _repeats(self) -> list[tuple[Point, int]]:
-        identity, search = self.space.identity, self.space.search
+        """Return the points and seeds of the repeats that have not started."""
+        search = self.space.search
         done = [trial for trial in self.ledger if trial.seed == self.seed and trial.status == "done"]
-        paper = [trial for trial in done if identity(trial.point) == identity(self.space.paper)]
-        best = sorted((trial for trial in done if trial not in paper), key=lambda trial: trial.value or 0)
+        paper = [trial for trial in done if self.space.is_paper(trial.point)]
+        others = sorted((trial for trial in done if trial not in paper), key=lambda trial: trial.value or 0)
         return [
             (trial.point, seed)
             for seed in range(self.seed + 1, self.seed + search.seeds)
-            for trial in paper + best[: search.finalists]
+            for trial in paper + others[: search.finalists]
             if self._is_new(trial.point, seed)
         ]
 

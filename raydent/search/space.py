@@ -20,18 +20,22 @@ Point = dict[str, Any]
 
 
 class Range(Section):
+    """The values from `low` to `high`, both included. With `log` they are drawn evenly in their logarithm."""
+
     low: int | float
     high: int | float
     log: bool = False
 
     @model_validator(mode="after")
-    def _rises(self) -> Self:
+    def _check_order(self) -> Self:
         if self.low >= self.high or (self.log and self.low <= 0):
             raise ValueError("low must be under high, and above 0 with log")
         return self
 
 
 class Search(Section):
+    """The `search` section of a job. `docs/tuning.md` explains each key."""
+
     space: dict[str, list[Any] | Range]
     method: Literal["grid", "tpe"] = "grid"
     up_to_scale: bool = False
@@ -46,7 +50,7 @@ class Search(Section):
     at_once: PositiveInt | None = None
 
     @model_validator(mode="after")
-    def _can_run(self) -> Self:
+    def _check_method(self) -> Self:
         if empty := [key for key, values in self.space.items() if values == []]:
             raise ValueError(f"the search space is empty: {empty[0]} has no values")
         if self.method == "tpe" and not (self.trials or self.minutes):
@@ -60,20 +64,31 @@ class Search(Section):
 
 @dataclass(frozen=True)
 class Space:
+    """The points that a search spans. `paper` is the point with the `paper` preset's values.
+
+    >>> space = Space(Search(space={"a": [1, 2], "b": [1, 2]}, up_to_scale=True), paper={"a": 2, "b": 2})
+    >>> space.grid()
+    [{'a': 2, 'b': 2}, {'a': 1, 'b': 2}, {'a': 2, 'b': 1}]
+    """
+
     search: Search
     paper: Point
-    whole_keys: frozenset[str] = frozenset()
-    """Those whose values are integers."""
+    integer_keys: frozenset[str] = frozenset()
+    """The searched keys whose values are integers."""
 
     def identity(self, point: Point) -> str:
-        """Equal for two points that would train alike."""
+        """Return a text that is equal for two points that would train alike."""
         values = [point[key] for key in self.paper]
         if self.search.up_to_scale:
-            return text([f"{value / (max(values) or 1):.9g}" for value in values])
-        return text(values)
+            return _as_json([f"{value / (max(values) or 1):.9g}" for value in values])
+        return _as_json(values)
+
+    def is_paper(self, point: Point) -> bool:
+        """Return whether a point would train as the paper's does."""
+        return self.identity(point) == self.identity(self.paper)
 
     def grid(self) -> list[Point]:
-        """Every distinct point of the lists, with the paper's first."""
+        """Return every distinct point of the lists, with the paper's first."""
         lists = self._lists()
         if (count := math.prod(map(len, lists))) > MAX_TRIALS:
             raise UsageError(
@@ -86,7 +101,7 @@ class Space:
         return list(points.values())
 
     def each_value(self) -> list[Point]:
-        """Points that between them hold every listed value, and both ends of every range."""
+        """Return a few points that together hold every listed value, and both ends of every range."""
         lists = self._lists()
         return [
             {key: values[min(index, len(values) - 1)] for key, values in zip(self.paper, lists, strict=True)}
@@ -94,15 +109,16 @@ class Space:
         ]
 
     def distributions(self, including: list[Point]) -> dict[str, BaseDistribution]:
-        """Optuna's form of the space, widened to hold the paper's point and those in `including`."""
+        """Return Optuna's form of the space, widened to hold the paper's point and those in `including`."""
         found: dict[str, BaseDistribution] = {}
         for key, values in zip(self.paper, self._values(), strict=True):
             others = [point[key] for point in (self.paper, *including)]
             if isinstance(values, list):
                 found[key] = CategoricalDistribution(list(dict.fromkeys(map(as_param, [*values, *others]))))
             else:
-                low, high = min(values.low, *others), max(values.high, *others)
-                kind = IntDistribution if key in self.whole_keys else FloatDistribution
+                low = min(values.low, *others)
+                high = max(values.high, *others)
+                kind = IntDistribution if key in self.integer_keys else FloatDistribution
                 found[key] = kind(low, high, log=values.log and low > 0)  # type: ignore[arg-type]
         return found
 
@@ -114,12 +130,12 @@ class Space:
                 choices = {as_param(value): value for value in (*values, self.paper[key])}
                 point[key] = choices[trial.suggest_categorical(key, list(choices))]
             else:
-                suggest = trial.suggest_int if key in self.whole_keys else trial.suggest_float
+                suggest = trial.suggest_int if key in self.integer_keys else trial.suggest_float
                 point[key] = suggest(key, values.low, values.high, log=values.log)
         return point
 
     def holds(self, point: Point) -> bool:
-        """An earlier run may have searched other values."""
+        """Return whether a point is in this space. An earlier run may have searched other values."""
         return self.distributions([point]) == self.distributions([])
 
     def _lists(self) -> list[list[Any]]:
@@ -129,20 +145,35 @@ class Space:
         return [self.search.space[key] for key in self.paper]
 
 
-def text(value: Any) -> str:
+def _as_json(value: Any) -> str:
+    """Return a value as JSON, with its keys sorted."""
     return json.dumps(value, separators=(", ", ": "), sort_keys=True)
 
 
 def as_param(value: Any) -> Any:
-    """A stored study takes no lists or mappings as choices."""
-    return text(value) if isinstance(value, list | Mapping) else value
+    """Return a value as Optuna can store it: lists and mappings become text.
+
+    >>> as_param([5, 8]), as_param(5)
+    ('[5, 8]', 5)
+    """
+    return _as_json(value) if isinstance(value, list | Mapping) else value
 
 
 def label(point: Point) -> str:
+    """Return a point as one line for people.
+
+    >>> label({"optimiser.learning_rate": 0.00123456, "loss": {"rotation": 1.0}})
+    'optimiser.learning_rate=0.001235, loss={rotation: 1}'
+    """
     return ", ".join(f"{key}={shown(value)}" for key, value in point.items())
 
 
 def shown(value: Any) -> str:
+    """Return a value as text for people, with floats to four digits."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key}: {shown(item)}" for key, item in value.items()) + "}"
-    return f"{value:.4g}" if isinstance(value, float) else value if isinstance(value, str) else text(value)
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    if isinstance(value, str):
+        return value
+    return _as_json(value)

@@ -1,4 +1,4 @@
-"""The ledger's trials as an Optuna study."""
+"""Convert the ledger's trials to an Optuna study."""
 
 from collections.abc import Iterable
 
@@ -17,6 +17,7 @@ optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 def frozen(trial: Trial, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
+    """Return a trial that has ended in Optuna's form."""
     return optuna.trial.create_trial(
         state=_STATES[trial.status],
         value=trial.value,
@@ -28,7 +29,10 @@ def frozen(trial: Trial, distributions: dict[str, BaseDistribution]) -> FrozenTr
 
 
 def write_study(url: str, trials: Iterable[Trial], space: Space) -> None:
-    """Written whole each time, since SQLite cannot live on S3, and Tune would call pruned trials complete."""
+    """Write the trials that have ended as an Optuna study in SQLite.
+
+    It is written whole each time, since SQLite cannot work on S3, and Tune would store pruned trials as complete.
+    """
     ended = [trial for trial in trials if trial.status in _STATES]
     distributions = space.distributions([trial.point for trial in ended])
     with storage.replacing(url) as file:

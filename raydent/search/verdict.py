@@ -1,8 +1,7 @@
-"""Which setting won, and whether by more than luck."""
+"""Judge which setting won, and whether by more than luck."""
 
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -24,6 +23,7 @@ class Standing:
 
     @property
     def values(self) -> list[float]:
+        """The objective of each trial."""
         return [trial.value for trial in self.trials if trial.value is not None]
 
     @property
@@ -32,22 +32,26 @@ class Standing:
 
     @property
     def deviation(self) -> float | None:
+        """The standard deviation between seeds, if there are two or more."""
         return statistics.stdev(self.values) if len(self.values) > 1 else None
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The ranking of a search's settings. It prints as one or two sentences."""
+
     standings: list[Standing]
     """The winner first. Repeated settings come before those seen once, whose figure may be luck."""
     noise: float | None
     """The standard deviation between seeds, pooled over the repeated settings."""
     gain: float | None
-    """The paper's mean less the winner's."""
+    """The paper's mean minus the winner's."""
     margin: float | None
     """The gain that luck alone gives in one search of twenty, with this many settings tried."""
 
     @property
     def beats_paper(self) -> bool:
+        """Whether the winner leads the paper's setting by more than luck would give."""
         return self.gain is not None and self.margin is not None and self.gain > self.margin
 
     def best_and_paper(self, count: int) -> list[Standing]:
@@ -77,25 +81,31 @@ class Verdict:
 
 
 def judge(trials: Iterable[Trial], space: Space) -> Verdict:
-    """A one-sided t-test on the pooled variance, with Bonferroni's correction for every setting that was tried."""
-    by_setting: dict[str, list[Trial]] = defaultdict(list)
+    """Rank the settings, and compare the best with the paper's.
+
+    The test is a one-sided t-test on the pooled variance, with Bonferroni's correction for every setting tried.
+    """
+    finished: dict[str, list[Trial]] = {}
     for trial in trials:
-        by_setting[space.identity(trial.point)] += [trial] if trial.status == "done" else []
-    standings = sorted(
-        (
-            Standing(done[0].point, identity == space.identity(space.paper), done)
-            for identity, done in by_setting.items()
-            if done
-        ),
-        key=lambda standing: (len(standing.values) < 2, standing.mean, not standing.is_paper),
-    )
-    freedom = sum(len(standing.values) - 1 for standing in standings)
+        of_setting = finished.setdefault(space.identity(trial.point), [])
+        if trial.status == "done":
+            of_setting.append(trial)
+    standings = [
+        Standing(done[0].point, space.is_paper(done[0].point), done) for done in finished.values() if done
+    ]
+    standings.sort(key=lambda standing: (len(standing.values) < 2, standing.mean, not standing.is_paper))
+
+    degrees_of_freedom = sum(len(standing.values) - 1 for standing in standings)
     squares = sum((value - standing.mean) ** 2 for standing in standings for value in standing.values)
-    noise = math.sqrt(squares / freedom) if freedom else None
+    noise = math.sqrt(squares / degrees_of_freedom) if degrees_of_freedom else None
     paper = next((standing for standing in standings if standing.is_paper), None)
     if paper is None:
-        return Verdict(standings, noise, None, None)
-    winner, rivals = standings[0], max(len(by_setting) - 1, 1)
-    error = None if noise is None else noise * math.sqrt(1 / len(paper.values) + 1 / len(winner.values))
-    margin = None if error is None else float(error * stats.t.isf(SIGNIFICANCE / rivals, freedom))
-    return Verdict(standings, noise, paper.mean - winner.mean, margin)
+        return Verdict(standings, noise, gain=None, margin=None)
+    winner = standings[0]
+    gain = paper.mean - winner.mean
+    if noise is None:
+        return Verdict(standings, noise, gain, margin=None)
+    comparisons = max(len(finished) - 1, 1)
+    standard_error = noise * math.sqrt(1 / len(paper.values) + 1 / len(winner.values))
+    critical_t = stats.t.isf(SIGNIFICANCE / comparisons, degrees_of_freedom)
+    return Verdict(standings, noise, gain, margin=float(standard_error * critical_t))

@@ -22,6 +22,8 @@ STARTERS = Path(__file__).parent.parent / "starters"
 
 
 class Description(Section):
+    """The content of `model.json`."""
+
     format_version: int = formats.VERSION
     job: dict[str, Any]
     """`Job.portable()`: all that is needed to rebuild the network and its preprocessing."""
@@ -57,12 +59,13 @@ def describe(url: str, *, network: str | None = None) -> Description:
 
 
 def digest(url: str) -> str:
-    """Identifies a model by its content, wherever it is kept."""
+    """Return a hash that identifies a model by its content, wherever it is kept."""
     content = b"".join(storage.read_bytes(storage.join(url, name)) for name in (DESCRIPTION, WEIGHTS))
     return hashlib.sha256(content).hexdigest()[:16]
 
 
 def load_weights(url: str, network: "nn.Module") -> None:
+    """Load a model's weights into `network`, which must have the same sizes."""
     import safetensors.torch
 
     weights = storage.join(url, WEIGHTS)
@@ -73,7 +76,7 @@ def load_weights(url: str, network: "nn.Module") -> None:
 
 
 def save(url: str, network: "nn.Module", description: Description) -> None:
-    """The description goes last, since it marks the model as finished."""
+    """Write the weights, and then the description, which marks the model as finished."""
     import safetensors.torch
 
     weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}

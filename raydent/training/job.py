@@ -14,14 +14,19 @@ from raydent.training.optimisers import Optimiser
 from raydent.training.section import Section
 
 LOCAL_KEYS = {"dataset", "output", "start_from", "workers", "device", "cpus_per_worker"}
+"""The keys that name paths or machines. A model does not keep them."""
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
 class Job(Section):
+    """The keys of every job. `docs/training.md` explains each."""
+
     network: str
     preset: str = "compact"
-    dataset: Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = (
-        Field(default_factory=list)
-    )
+    dataset: Annotated[list[str], BeforeValidator(_as_list)] = Field(default_factory=list)
     output: str = ""
     start_from: str | None = None
     """A model whose weights training starts from."""
@@ -41,11 +46,16 @@ class Job(Section):
     optimiser: Optimiser = Optimiser()
 
     @model_validator(mode="after")
-    def _batch_divides(self) -> Self:
+    def _check_batch_size(self) -> Self:
         if self.batch_size % self.workers:
             raise ValueError(f"batch_size ({self.batch_size}) must be a multiple of workers ({self.workers})")
         return self
 
     def portable(self) -> dict[str, Any]:
-        """The settings that decide what is learned: no paths, and nothing about the machines."""
+        """Return the settings that decide what is learned: no paths, and nothing about the machines.
+
+        >>> settings = Job(network="any", dataset="datasets/own", epochs=3).portable()
+        >>> settings["epochs"], "dataset" in settings
+        (3, False)
+        """
         return self.model_dump(mode="json", exclude=LOCAL_KEYS)

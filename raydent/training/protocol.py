@@ -15,29 +15,32 @@ Outcome = dict[str, Any]
 
 
 class Learner(Protocol):
+    """A network with its settings, data and figures. The loop builds its optimiser, from the job."""
+
     job_type: ClassVar[type[Job]]
     presets: ClassVar[Mapping[str, Callable[[], dict[str, Any]]]]
-    """Nested settings by preset name, over which a job file's own are laid."""
+    """Nested settings by preset name, into which a job file's own are merged."""
     samples: ClassVar[str]
-    """The part of a dataset that it learns from: `teeth` or `slices`."""
+    """The kind of sample that it learns from, as a dataset's shards name it."""
     objective: ClassVar[str]
     """The validation metric to watch; lower is better."""
 
     def __init__(self, job: Any) -> None: ...
 
-    def build(self) -> nn.Module: ...
+    def build(self) -> nn.Module:
+        """Return a new network with the job's sizes, on the CPU."""
 
     def augment(self, rows: pa.Table, rng: np.random.Generator) -> Batch:
-        """Dataset rows to freshly augmented inputs and targets, on the CPU."""
+        """Turn dataset rows into freshly augmented inputs and targets, on the CPU."""
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        """One forward pass, in which every parameter takes part, as DDP requires."""
+        """Return the batch's mean loss, a scalar. Every parameter must take part in it, as DDP requires."""
 
     def validate(self, network: nn.Module, rows: pa.Table) -> list[Outcome]:
-        """One outcome a row. The network is in evaluation mode, on any device, with gradients off."""
+        """Return one outcome for each row. The network is in evaluation mode, on any device, with gradients off."""
 
     def metrics(self, outcomes: list[Outcome]) -> dict[str, float]:
-        """Figures over the whole validation set, `objective` among them."""
+        """Return the figures of the whole validation set, `objective` among them."""
 
     def calibrate(self, outcomes: list[Outcome]) -> dict[str, Any]:
-        """What inference needs beyond the weights, as JSON; it is stored with the model."""
+        """Return what inference needs beyond the weights, as JSON; it is stored with the model."""

@@ -14,21 +14,27 @@ from raydent.training.job import Job
 
 
 class SliceJob(Job):
+    """The keys that both networks' jobs have."""
+
     view: View
     augment: Augmentation
 
 
 class MSPENetJob(SliceJob):
+    """The settings of an MSPENet job."""
+
     model: mspenet.Sizes = mspenet.Sizes()
     sigma_mm: PositiveFloat = 1.2
-    """Of the heatmap's Gaussian."""
+    """The standard deviation of the Gaussian that marks a site in the heatmap."""
     offset_weight: NonNegativeFloat = 1
-    """Of the offsets' loss, against the heatmap's."""
+    """The weight of the offsets' loss. The heatmap's loss has weight 1."""
     looks_twice: bool = False
     """Average its answer for each slice with that for the slice's mirror image."""
 
 
 class IRDJob(SliceJob):
+    """The settings of an IRD job."""
+
     model: ird.Sizes = ird.Sizes()
     box_mm: PositiveFloat = REGION_BOX_MM
     max_boxes: PositiveInt | None = None
@@ -36,6 +42,7 @@ class IRDJob(SliceJob):
 
 
 def mspenet_paper() -> dict[str, Any]:
+    """Return MSPENet's settings as published."""
     return {
         "epochs": 140,
         "batch_size": 8,
@@ -46,6 +53,7 @@ def mspenet_paper() -> dict[str, Any]:
 
 
 def ird_paper() -> dict[str, Any]:
+    """Return IRD's settings as published."""
     return {
         "epochs": 30,
         "batch_size": 16,
@@ -56,6 +64,7 @@ def ird_paper() -> dict[str, Any]:
 
 
 def _compact(**augment: float) -> dict[str, Any]:
+    """Return what both compact presets share, with these changes to the augmentation."""
     crops = {"shift_mm": 22, "scale": 0.1, "turn_deg": 20, "on_site_share": 0.6, "upside_down_share": 0.1}
     return {
         "batch_size": 16,
@@ -66,7 +75,8 @@ def _compact(**augment: float) -> dict[str, Any]:
 
 
 def mspenet_compact() -> dict[str, Any]:
-    # It trains on whole arches: a long gap can only be shared out with both its ends in view.
+    """Return the settings of a small MSPENet that trains on a CPU."""
+    # It trains on whole arches: a long gap can be divided into sites only with both its ends in view.
     return _compact(shift_mm=6, on_site_share=0, upside_down_share=0.03) | {
         "epochs": 16,
         "batch_size": 32,
@@ -88,6 +98,7 @@ def mspenet_compact() -> dict[str, Any]:
 
 
 def ird_compact() -> dict[str, Any]:
+    """Return the settings of a small IRD that trains on a CPU."""
     return _compact(mosaic_share=0.05, mixup_share=0.02) | {
         "epochs": 4,
         "view": {"pixel_mm": 0.7, "size_px": 128, "crop_px": 96},

@@ -27,16 +27,18 @@ from raydent.training.protocol import Batch, Outcome
 
 Presets = Mapping[str, Callable[[], dict[str, Any]]]
 
+# The least intersection over union for a hit, in AP50 and in AP75.
 _OVERLAPS = {"hits50": 0.5, "hits75": 0.75}
-# A point about 2 mm off has still found its site.
+# The overlap of two boxes whose centres are about 2 mm apart. A point that far off has still found its site.
 _NEAR_OVERLAP = 0.3
-# The mask is there to veto, so it should let nearly every site through.
+# IRD's mask only removes false sites, so it should let nearly every true one through.
 _MASK_RECALL = 0.97
 _DEFAULT_THRESHOLD = 0.3
+"""For a model that found no site in validation."""
 
 
 class _SliceLearner(ABC):
-    """What both share. An outcome holds a slice's `sites`, and its predictions' `scores` and `hits`."""
+    """What both learners share. An outcome holds a slice's `sites`, and its predictions' `scores` and `hits`."""
 
     samples: ClassVar[str] = "slices"
     objective: ClassVar[str] = "ap50_shortfall"
@@ -54,27 +56,29 @@ class _SliceLearner(ABC):
         return [_outcome(one, sample.sites_px, side_px) for one, sample in zip(found, samples, strict=True)]
 
     def metrics(self, outcomes: list[Outcome]) -> dict[str, float]:
-        sites, scores = sum(outcome["sites"] for outcome in outcomes), _pooled(outcomes, "scores")
-        ap50, ap75 = (
-            average_precision(scores, _pooled(outcomes, hits), labelled=sites) for hits in _OVERLAPS
-        )
-        close = (
-            float(np.sum(_pooled(outcomes, "errors_mm") <= CLINICAL_TOLERANCE_MM)) / sites
-            if sites
-            else math.nan
-        )
+        sites = sum(outcome["sites"] for outcome in outcomes)
+        scores = _concatenated(outcomes, "scores")
+        ap50 = average_precision(scores, _concatenated(outcomes, "hits50"), labelled=sites)
+        ap75 = average_precision(scores, _concatenated(outcomes, "hits75"), labelled=sites)
+        within_tolerance = int(np.sum(_concatenated(outcomes, "errors_mm") <= CLINICAL_TOLERANCE_MM))
+        close = within_tolerance / sites if sites else math.nan
         return {"ap50_shortfall": 1 - ap50, "ap50": ap50, "ap75": ap75, "within_1mm": close}
 
     @abstractmethod
     def _encode(self, crop: Crop) -> np.ndarray:
-        """The targets that the network's loss takes."""
+        """Return the targets that the network's loss takes."""
 
     @abstractmethod
     def _detect(self, network: nn.Module, windows: list[Window]) -> tuple[list[np.ndarray], float]:
-        """Each window's (box, 5) predictions, and the side of the square that stands for a label."""
+        """Return each window's boxes, and the side in pixels of the square that stands for a label.
+
+        Boxes have the shape (box, 5): the centre and the size in the slice's pixels, and the score.
+        """
 
 
 class MSPENetLearner(_SliceLearner):
+    """Trains MSPENet, which finds implant sites as peaks in a heatmap."""
+
     job_type: ClassVar[type[Job]] = jobs.MSPENetJob
     presets: ClassVar[Presets] = {"paper": jobs.mspenet_paper, "compact": jobs.mspenet_compact}
     job: jobs.MSPENetJob
@@ -89,25 +93,27 @@ class MSPENetLearner(_SliceLearner):
         return heatmap.loss(network(batch["images"]), batch["targets"], self.job.offset_weight)
 
     def calibrate(self, outcomes: list[Outcome]) -> dict[str, Any]:
-        """The score that gives the best F1."""
+        """Choose the threshold on the score that gives the best F1."""
         scores, hits = _ranked(outcomes, "near")
         if not hits.any():
             return {"threshold": _DEFAULT_THRESHOLD}
         sites = sum(outcome["sites"] for outcome in outcomes)
-        return {"threshold": float(scores[np.argmax(hits.cumsum() / (sites + 1 + np.arange(len(hits))))])}
+        predicted = np.arange(1, len(hits) + 1)
+        f1 = 2 * hits.cumsum() / (sites + predicted)
+        return {"threshold": float(scores[np.argmax(f1)])}
 
     def _encode(self, crop: Crop) -> np.ndarray:
         return heatmap.encode(crop.sites_px, len(crop.pixels), self.job.sigma_mm / self.job.view.pixel_mm)
 
     def _detect(self, network: nn.Module, windows: list[Window]) -> tuple[list[np.ndarray], float]:
         side_px = POINT_BOX_MM / PIXEL_MM
-        return [
-            np.insert(points, [2, 2], side_px, axis=1)
-            for points in find_points(network, windows, twice=self.job.looks_twice)
-        ], side_px
+        found = find_points(network, windows, twice=self.job.looks_twice)
+        return [_as_squares(points, side_px) for points in found], side_px
 
 
 class IRDLearner(_SliceLearner):
+    """Trains IRD, which finds the regions where teeth are missing as boxes."""
+
     job_type: ClassVar[type[Job]] = jobs.IRDJob
     presets: ClassVar[Presets] = {"paper": jobs.ird_paper, "compact": jobs.ird_compact}
     job: jobs.IRDJob
@@ -122,13 +128,11 @@ class IRDLearner(_SliceLearner):
         return boxes.loss(network(batch["images"]), batch["targets"])
 
     def calibrate(self, outcomes: list[Outcome]) -> dict[str, Any]:
-        """The score that keeps nearly all the boxes that are right."""
+        """Choose the threshold on the score that keeps nearly all the right boxes."""
         scores, hits = _ranked(outcomes, "hits50")
-        return {
-            "threshold": float(np.quantile(scores[hits], 1 - _MASK_RECALL))
-            if hits.any()
-            else _DEFAULT_THRESHOLD
-        }
+        if not hits.any():
+            return {"threshold": _DEFAULT_THRESHOLD}
+        return {"threshold": float(np.quantile(scores[hits], 1 - _MASK_RECALL))}
 
     def _encode(self, crop: Crop) -> np.ndarray:
         return boxes.encode(
@@ -139,9 +143,15 @@ class IRDLearner(_SliceLearner):
         return find_regions(network, windows), self.job.box_mm / PIXEL_MM
 
 
+def _as_squares(points: np.ndarray, side_px: float) -> np.ndarray:
+    """Insert a width and a height after the first two columns, which are the points' positions."""
+    return np.insert(points, [2, 2], side_px, axis=1)
+
+
 def _outcome(found: np.ndarray, sites_px: np.ndarray, side_px: float) -> Outcome:
+    """Match one slice's (box, 5) predictions to its (site, 2) labels."""
     scores = found[:, 4]
-    overlaps = box_overlaps(found[:, :4], np.insert(sites_px, [2, 2], side_px, axis=1))
+    overlaps = box_overlaps(found[:, :4], _as_squares(sites_px, side_px))
     hits = {
         name: (match(scores, overlaps, threshold=least) >= 0).tolist() for name, least in _OVERLAPS.items()
     }
@@ -156,11 +166,12 @@ def _outcome(found: np.ndarray, sites_px: np.ndarray, side_px: float) -> Outcome
     }
 
 
-def _pooled(outcomes: list[Outcome], name: str) -> np.ndarray:
+def _concatenated(outcomes: list[Outcome], name: str) -> np.ndarray:
     return np.array([value for outcome in outcomes for value in outcome[name]])
 
 
 def _ranked(outcomes: list[Outcome], hits: str) -> tuple[np.ndarray, np.ndarray]:
-    scores = _pooled(outcomes, "scores")
+    """Return all predictions' scores, best first, and whether each is a hit of the kind `hits`."""
+    scores = _concatenated(outcomes, "scores")
     order = np.argsort(-scores, kind="stable")
-    return scores[order], _pooled(outcomes, hits).astype(bool)[order]
+    return scores[order], _concatenated(outcomes, hits).astype(bool)[order]

@@ -1,4 +1,4 @@
-"""Ask a cluster, before any work starts, whether it can do the work at all. Ray itself would wait for ever."""
+"""Check, before any work starts, that a cluster can do the work. Ray itself would wait for ever."""
 
 from collections.abc import Mapping
 
@@ -29,7 +29,9 @@ def workers_in(resources: Mapping[str, float], each: Mapping[str, float]) -> int
 
 
 def require(count: int, each: Mapping[str, float]) -> None:
-    if (room := room_for(each)) < count:
+    """Raise `UsageError` unless the cluster can hold `count` workers that each need these resources."""
+    room = room_for(each)
+    if room < count:
         size = " and ".join(f"{need:g} {name}" for name, need in each.items() if need)
         raise UsageError(
             f"This needs {count} worker(s) with {size} each, but the cluster can never hold more than {room}"
@@ -37,29 +39,37 @@ def require(count: int, each: Mapping[str, float]) -> None:
 
 
 def uses_gpus(device: str) -> bool:
-    """`auto` takes the GPUs that are there; only `cuda` has an autoscaler start some."""
+    """Return whether work on `device` gets GPUs. `auto` takes them if the cluster has any.
+
+    >>> uses_gpus("cuda"), uses_gpus("cpu")
+    (True, False)
+    """
     return device == "cuda" or (device == "auto" and ray.cluster_resources().get("GPU", 0) > 0)
 
 
 def require_shared(urls: list[str]) -> None:
-    """Every node that can take work must find these. Pass files that this run wrote, for the places it writes to."""
-    nodes = [node for node in ray.nodes() if node["Alive"] and {"CPU", "GPU"} & set(node["Resources"])]
+    """Raise `UsageError` unless every node that can take work finds these URLs.
+
+    To check a folder that the run writes to, pass a file that this run has written there.
+    """
+    live_nodes = [node for node in ray.nodes() if node["Alive"]]
+    nodes = [node for node in live_nodes if "CPU" in node["Resources"] or "GPU" in node["Resources"]]
     checks = [
-        _first_unseen.options(
+        _first_unreachable.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
         ).remote(urls)
         for node in nodes
     ]
-    for node, unseen in zip(nodes, ray.get(checks), strict=True):
-        if unseen:
+    for node, unreachable in zip(nodes, ray.get(checks), strict=True):
+        if unreachable:
             raise UsageError(
-                f"The node {node['NodeManagerAddress']} cannot see {unseen}. On a cluster every path must be "
+                f"The node {node['NodeManagerAddress']} cannot see {unreachable}. On a cluster every path must be "
                 "on S3, with credentials on each node, or on a disk that all nodes mount at the same place"
             )
 
 
 @ray.remote(num_cpus=0)
-def _first_unseen(urls: list[str]) -> str | None:
+def _first_unreachable(urls: list[str]) -> str | None:
     for url in urls:
         try:
             if not storage.exists(url):

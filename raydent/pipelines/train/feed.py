@@ -1,4 +1,4 @@
-"""A training run's samples as a Ray Data stream."""
+"""Feed a training run's samples to its workers, as a Ray Data stream."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -18,18 +18,18 @@ _READ_AHEAD_BYTES = 4 * dataset.GROUP_BYTES
 
 
 def epochs(run: "Run") -> ray.data.Dataset:
-    """All the epochs that are left, as one stream, so that reading never stops to start again."""
-    state, seed = run.saved_state(), run.job.seed
-    first = len(state["history"]) if state else 0
+    """Return all the epochs that are left as one stream, so that reading never stops to start again."""
+    state = run.saved_state()
+    first_epoch = len(state["history"]) if state else 0
     groups = dataset.group_count(run.split.train, workers=run.job.workers)
     # One epoch spare, since an equal split between workers drops rows.
-    tasks = (run.job.epochs - first + 1) * groups
+    tasks = (run.job.epochs - first_epoch + 1) * groups
     indices = ray.data.from_arrow([pa.table({"id": [index]}) for index in range(tasks)])
     # Actors, since Ray ends a task's idle process between groups, and starting another costs seconds.
     pool = ray.data.ActorPoolStrategy(size=run.job.workers, max_tasks_in_flight_per_actor=1)
     stream = indices.map_batches(
         _Reader,
-        fn_constructor_args=[run.split.train, groups, seed, first],
+        fn_constructor_args=[run.split.train, groups, run.job.seed, first_epoch],
         batch_size=None,
         num_cpus=0,  # with the workers holding every CPU, reading would wait for ever
         compute=pool,
@@ -39,6 +39,7 @@ def epochs(run: "Run") -> ray.data.Dataset:
 
 
 def data_config() -> ray.train.DataConfig:
+    """Return Ray Train's settings for the stream, with a limit on how far it reads ahead."""
     options = ray.train.DataConfig.default_ingest_options()
     options.resource_limits = options.resource_limits.copy(object_store_memory=_READ_AHEAD_BYTES)
     return ray.train.DataConfig(execution_options=options)
@@ -46,6 +47,8 @@ def data_config() -> ray.train.DataConfig:
 
 @dataclass
 class _Reader:
+    """An actor that turns the number of a group, counted over all the epochs left, into that group's rows."""
+
     shards: list[dataset.Shard]
     groups: int
     seed: int

@@ -1,4 +1,4 @@
-"""The training loop, run by Ray Train's workers and fed by Ray Data, or run in this process."""
+"""Run the training loop: on Ray Train's workers, fed by Ray Data, or in this process."""
 
 import time
 import uuid
@@ -25,10 +25,11 @@ Progress = dict[str, Any]
 _PROGRESS = f"{WORK}/progress.json"
 _ERROR = f"{WORK}/error.json"
 _RESTARTS = 5
-_TELL_EVERY_S = 2
+_PROGRESS_EVERY_S = 2
 
 
 def fit_here(run: Run, *, gpus: bool, on_epoch: Callable[[History], None]) -> None:
+    """Train in this process, as a single worker."""
     torch.set_num_threads(run.job.cpus_per_worker)
     device = torch.device("cuda" if gpus and torch.cuda.is_available() else "cpu")
     trainer = Trainer(job_files.learner_type(run.job.network)(run.job), run, device)
@@ -36,9 +37,13 @@ def fit_here(run: Run, *, gpus: bool, on_epoch: Callable[[History], None]) -> No
 
 
 def fit(run: Run, *, gpus: bool, scratch: Path | None, watch: Callable[[Progress], None]) -> None:
+    """Train on Ray Train's workers, and call `watch` with their progress about once a second.
+
+    `scratch` is the private Ray's scratch folder, or None on a cluster.
+    """
     job = run.job
-    # Checkpoints are the loop's own. Ray's record gets a new name, or a finished one would be resumed.
-    record = ray.train.RunConfig(
+    # Checkpoints are the loop's own. Ray's run gets a new name, or Ray would resume a finished one.
+    run_config = ray.train.RunConfig(
         name=uuid.uuid4().hex,
         storage_path=str(scratch or storage.join(run.output, WORK)),
         failure_config=ray.train.FailureConfig(max_failures=_RESTARTS),
@@ -54,7 +59,7 @@ def fit(run: Run, *, gpus: bool, scratch: Path | None, watch: Callable[[Progress
         ),
         datasets={"train": feed.epochs(run)},
         dataset_config=feed.data_config(),
-        run_config=record,
+        run_config=run_config,
     )
     for name in (_PROGRESS, _ERROR):
         storage.remove(storage.join(run.output, name))
@@ -65,20 +70,23 @@ def fit(run: Run, *, gpus: bool, scratch: Path | None, watch: Callable[[Progress
         raise RaydentError(
             f"Training stopped; the same command goes on from the last epoch. {error}"
         ) from None
-    if storage.is_file(url := storage.join(run.output, _ERROR)):
-        raise RaydentError(storage.read_json(url))
+    error_url = storage.join(run.output, _ERROR)
+    if storage.is_file(error_url):
+        raise RaydentError(storage.read_json(error_url))
 
 
 def _work(config: dict[str, Run]) -> None:
+    """Train as one of Ray Train's workers. Progress and errors reach the driver through files."""
     run = config["run"]
-    job, is_first = run.job, ray.train.get_context().get_world_rank() == 0
+    job = run.job
+    is_first = ray.train.get_context().get_world_rank() == 0
     torch.set_num_threads(job.cpus_per_worker)
-    told = 0.0
+    last_written_s = 0.0
 
     def on_step(step: int, history: History) -> None:
-        nonlocal told
-        if is_first and time.monotonic() - told > _TELL_EVERY_S:
-            told = time.monotonic()
+        nonlocal last_written_s
+        if is_first and time.monotonic() - last_written_s > _PROGRESS_EVERY_S:
+            last_written_s = time.monotonic()
             storage.write_json(storage.join(run.output, _PROGRESS), {"step": step, "history": history})
 
     # A node may have a GPU that its build of torch cannot use.
@@ -89,20 +97,22 @@ def _work(config: dict[str, Run]) -> None:
     )
     try:
         Trainer(job_files.learner_type(job.network)(job), run, device).fit(iter(batches), on_step=on_step)
-    except RaydentError as error:  # raising would have Ray try again, to the same end
+    except RaydentError as error:  # if it were raised, Ray would try again and fail in the same way
         storage.write_json(storage.join(run.output, _ERROR), str(error))
 
 
 @contextmanager
 def _watched(run: Run, watch: Callable[[Progress], None]) -> Iterator[None]:
+    """Read the run's progress file in a thread, for the length of the block."""
     done = Event()
 
     def poll() -> None:
-        while not done.wait(_TELL_EVERY_S / 2):
+        while not done.wait(_PROGRESS_EVERY_S / 2):
             with suppress(OSError):
                 watch(storage.read_json(storage.join(run.output, _PROGRESS)))
 
-    (watcher := Thread(target=poll, daemon=True)).start()
+    watcher = Thread(target=poll, daemon=True)
+    watcher.start()
     try:
         yield
     finally:

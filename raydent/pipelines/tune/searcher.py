@@ -18,7 +18,10 @@ from raydent.search.space import Point
 from raydent.training.loop import STOP, WORK
 
 _METRICS_PREFIX = "metrics/"  # Tune flattens the nested results of a trial
-_CRASHED = {"status": "failed", "message": "Its process crashed, or storage failed, three times"}
+_CRASHED: dict[str, Any] = {
+    "status": "failed",
+    "message": "Its process crashed, or storage failed, three times",
+}
 
 
 class _Running(NamedTuple):

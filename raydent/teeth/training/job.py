@@ -13,32 +13,35 @@ _LOOKAHEAD = {"lookahead_steps": 5, "lookahead_alpha": 0.5}
 
 
 class Augmentation(Section):
-    """Beyond a random rotation, which is always applied. Shares are of the crowns in a batch."""
+    """The changes to a crown beyond its random rotation. A share is the part of a batch's crowns that gets one."""
 
     upright_share: float = Field(0, ge=0, le=1)
-    """Turn the crown about its long axis and tilt it a little, as inference meets an open one."""
+    """Turn the crown about its long axis and tilt it a little, as an open crown is posed at inference."""
     mirror: bool = False
-    """Treat a mirrored crown as its fellow from the other side."""
+    """Treat a mirrored crown as the contralateral tooth."""
     stretch: NonNegativeFloat = 0
-    """The spread of each axis's scale."""
+    """The spread of the random scale along each axis."""
     bumps_mm: NonNegativeFloat = 0
     """The usual height of smooth swellings and hollows."""
     normal_noise: NonNegativeFloat = 0
     margin_share: float = Field(0, ge=0, le=1)
-    """Cut the margin short or draw it out, as other segmenters do."""
+    """Trim or extend the gum margin, as other segmenters do."""
     closed_share: float = Field(0, ge=0, le=1)
     bracket_share: float = Field(0, ge=0, le=1)
 
 
 class TPNetJob(Job):
+    """The settings of a TP-Net job. The defaults of its own sections are the paper's."""
+
     model: Sizes = Sizes()
     refiner_width: NonNegativeInt = 0
-    """Of the network that corrects TP-Net's answer. 0 leaves it out, as the paper does."""
+    """The width of the network that corrects TP-Net's answer. 0 leaves it out, as the paper does."""
     loss: LossWeights = LossWeights()
     augment: Augmentation = Augmentation()
 
 
 def paper() -> dict[str, Any]:
+    """Return the training settings as published."""
     return {
         "epochs": 50,
         "batch_size": 32,
@@ -47,6 +50,7 @@ def paper() -> dict[str, Any]:
 
 
 def compact() -> dict[str, Any]:
+    """Return the settings of a small TP-Net with a refiner, which trains on a CPU."""
     return {
         "epochs": 100,
         "batch_size": 64,

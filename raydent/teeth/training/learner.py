@@ -17,9 +17,13 @@ from raydent.teeth.training.job import PRESETS, TPNetJob
 from raydent.training.protocol import Batch, Outcome
 
 _LEVER_MM = 10.0
+"""The objective is how far off a point this far down the root may be: one figure for rotation and origin."""
+_FLIPPED_DEG = 45
 
 
 class TPNetLearner:
+    """Trains TP-Net together with its refiner."""
+
     job_type = TPNetJob
     presets = PRESETS
     samples = "teeth"
@@ -27,24 +31,26 @@ class TPNetLearner:
 
     def __init__(self, job: TPNetJob) -> None:
         self.job = job
-        self.pool = dataset_rows.pool_size(job.model.points)
+        self.pool_size = dataset_rows.pool_size(job.model.points)
 
     def build(self) -> nn.Module:
         return PoseNetworks(self.job)
 
     def augment(self, rows: pa.Table, rng: np.random.Generator) -> Batch:
-        return training_batch(dataset_rows.decode(rows, points=self.pool), self.job, rng)
+        return training_batch(dataset_rows.decode(rows, points=self.pool_size), self.job, rng)
 
     def loss(self, network: nn.Module, batch: Batch) -> Tensor:
         prediction, steps = network(batch)
         losses = pose_loss(prediction, batch["rotation"], batch["origin"], self.job.loss)
-        return sum((refiner_loss(start, end, batch, self.job.loss) for start, end in steps), losses).mean()
+        for start, end in steps:
+            losses = losses + refiner_loss(start, end, batch, self.job.loss)
+        return losses.mean()
 
     def validate(self, network: Any, rows: pa.Table) -> list[Outcome]:
-        """As `annotate` would answer: each crown in its arch and, where that differs, alone with no number."""
+        """Estimate each crown's pose as `annotate` would: in its arch, and also alone with no number."""
         estimator = Estimator(network, self.job)
         outcomes = []
-        for _, crowns in dataset_rows.by_scan(rows, points=self.pool):
+        for _, crowns in dataset_rows.by_scan(rows, points=self.pool_size):
             in_arch = estimator(crowns.points, crowns.centres, crowns.fdis)
             alone = (
                 estimator(crowns.points, None, [None] * len(crowns.fdis))
@@ -63,17 +69,16 @@ class TPNetLearner:
         return outcomes
 
     def metrics(self, outcomes: list[Outcome]) -> dict[str, float]:
-        error, alone, origin = (
-            _column(outcomes, name) for name in ("error_deg", "error_alone_deg", "origin_mm")
-        )
+        error = _column(outcomes, "error_deg")
+        alone = _column(outcomes, "error_alone_deg")
+        origin = _column(outcomes, "origin_mm")
         return {
-            # How far off a point 10 mm down the root may be: one figure for both rotation and origin.
             "displacement_mm": float(origin.mean() + _LEVER_MM * np.radians(error.mean())),
             "geodesic_deg": float(error.mean()),
             "origin_mm": float(origin.mean()),
-            "flipped_share": float((error > 45).mean()),
+            "flipped_share": float((error > _FLIPPED_DEG).mean()),
             "geodesic_alone_deg": float(alone.mean()),
-            "flipped_alone_share": float((alone > 45).mean()),
+            "flipped_alone_share": float((alone > _FLIPPED_DEG).mean()),
         }
 
     def calibrate(self, outcomes: list[Outcome]) -> dict[str, Any]:
