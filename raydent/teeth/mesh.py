@@ -1,10 +1,8 @@
-"""A triangle mesh as read from a file, and the limits on one."""
+"""A triangle mesh as read from a file, and the limits on its size."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
-
-from raydent.errors import Reason, ScanError
 
 MAX_FILE_BYTES = 2_000_000_000
 MAX_FACES = 20_000_000
@@ -12,36 +10,17 @@ MAX_FACES = 20_000_000
 
 @dataclass(frozen=True)
 class Mesh:
-    """`vertices` (n, 3) keep the file's order, since labels follow it. `faces` (m, 3) index them.
-
-    The arrays are whatever else the file holds per vertex or per face, by name.
-    """
+    """A triangle mesh, in the file's own unit and coordinates."""
 
     vertices: np.ndarray
+    """(n, 3) positions. They keep the file's order, since labels follow it."""
     faces: np.ndarray
+    """(m, 3) indices into `vertices`, in the file's order. A polygon is split into consecutive triangles."""
     vertex_arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    """The file's (n,) values for each vertex, by name."""
     face_arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    """The file's (m,) values for each face, by name."""
     fingerprint: str = ""
+    """Identifies the file's content."""
     is_ras: bool = False
-    """The file bears Slicer's tag for RAS coordinates."""
-
-
-def check_claim(count: int, what: str, *, file_bytes: int) -> None:
-    """Refuse a header's count before any memory is taken for it."""
-    if count > MAX_FACES:
-        raise ScanError(
-            Reason.TOO_LARGE,
-            f"its header claims {count:,} {what} in {file_bytes:,} bytes; the limit is {MAX_FACES:,}",
-        )
-
-
-def fan_triangles(corners: np.ndarray, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Split polygons, given as one run of corners, into triangles. Also returns each triangle's polygon."""
-    if (sides == 3).all():
-        return corners.reshape(-1, 3), np.arange(len(sides))
-    if sides.min() < 3 or sides.sum() != len(corners):
-        raise ValueError("a face has fewer than three corners")
-    polygons = np.repeat(np.arange(len(sides)), sides - 2)
-    first = (np.cumsum(sides) - sides)[polygons]
-    second = np.arange(len(polygons)) + 2 * polygons + 1
-    return corners[np.stack([first, second, second + 1], 1)], polygons
+    """Whether the file has 3D Slicer's tag for RAS coordinates."""
