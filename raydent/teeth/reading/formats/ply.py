@@ -26,6 +26,7 @@ _BYTE_ORDERS: dict[str, Literal["<", ">"]] = {
 _OLD_TYPE_NAMES = {"char": "int8", "uchar": "uint8", "short": "int16", "ushort": "uint16"}
 _OLD_TYPE_NAMES |= {"int": "int32", "uint": "uint32", "float": "float32", "double": "float64"}
 _END_OF_STRIP = -1
+_TOO_SHORT = "it holds fewer vertices or faces than its header claims"
 
 
 class _Property(NamedTuple):
@@ -135,15 +136,32 @@ class _Body:
 
     def read(self, element: _Element) -> _Table:
         """Read the next element."""
+        if all(each.length_dtype is None for each in element.properties):
+            return self._read_equal_rows(element)
+        return self._read_rows_with_lists(element)
+
+    def _read_equal_rows(self, element: _Element) -> _Table:
+        row_width = sum(self._width(each.dtype) for each in element.properties)
+        rows = self.units[self.position : self.position + element.rows * row_width]
+        if len(rows) < element.rows * row_width:
+            raise Damaged(_TOO_SHORT)
+        self.position += len(rows)
+        rows = rows.reshape(element.rows, row_width)
+        scalars = {}
+        start = 0
+        for name, dtype, _ in element.properties:
+            scalars[name] = self._values(rows[:, start : start + self._width(dtype)], dtype)[:, 0]
+            start += self._width(dtype)
+        return _Table(scalars, {})
+
+    def _read_rows_with_lists(self, element: _Element) -> _Table:
         table = _Table({}, {})
-        if not element.properties:
-            return table
         widths = np.array([self._width(each.dtype) for each in element.properties])
         length_widths = np.array([self._width(each.length_dtype) for each in element.properties])
         units = self.units[self.position :]
         starts, lengths, end = _locate(units, element.rows, widths, length_widths, self.byte_order == ">")
         if end < 0:
-            raise Damaged("it holds fewer vertices or faces than its header claims")
+            raise Damaged(_TOO_SHORT)
         self.position += end
 
         for column, (name, dtype, length_dtype) in enumerate(element.properties):

@@ -8,13 +8,15 @@ from xml.etree.ElementTree import Element, XMLPullParser
 
 from raydent.teeth.reading.formats.checks import check_count, check_unpacked_size
 
-_LEGACY_COUNTS = re.compile(
-    rb"\n[ \t]*(?:points|vertices|lines|polygons|triangle_strips|cells|cell_types|point_data|cell_data)"
-    rb"\s+(\d+)(?:[ \t]+(\d+))?",
-    re.IGNORECASE,
+_LEGACY_SIZES = re.compile(
+    rb"""\n[ \t]*+(?=[a-z])(?:
+        (?:points|vertices|lines|polygons|triangle_strips|cells|cell_types|point_data|cell_data)
+            \s+(?P<rows>\d+)(?:[ \t]+(?P<corners>\d+))?
+        | (?:field|lookup_table)[ ]+\S+[ ]+(?P<entries>\d+)
+        | (?:scalars[ ]+\S+|color_scalars)[ ]+\S+[ ]+(?P<components>\d+)
+    )""",
+    re.IGNORECASE | re.VERBOSE,
 )
-_LEGACY_LIST_LENGTHS = re.compile(rb"\n[ \t]*(?:field|lookup_table) +\S+ +(\d+)", re.IGNORECASE)
-_LEGACY_COMPONENTS = re.compile(rb"\n[ \t]*(?:scalars +\S+ +\S+|color_scalars +\S+) +(\d+)", re.IGNORECASE)
 _LEGACY_FIELD_ARRAYS = re.compile(
     rb"\n\S++ +(\d++) +(\d++) +(?:bit|char|short|int|long|float|double|string|variant|(?:un)?signed|utf8|vtk)",
     re.IGNORECASE,
@@ -27,15 +29,17 @@ def check_legacy_sizes(content: bytes) -> None:
     """Raise `ScanError` if a legacy `.vtk` file claims more than it can hold."""
     file_bytes = len(content)
     after_title = content.find(b"\n", content.find(b"\n") + 1)
-    rows = 0
-    for count, list_length in _LEGACY_COUNTS.findall(content, after_title):
-        check_count(int(count), "vertices or faces", file_bytes=file_bytes)
-        check_unpacked_size(max(int(count), int(list_length or 0)), file_bytes=file_bytes)
-        rows = max(rows, int(count))
-    claims = [int(length) for length in _LEGACY_LIST_LENGTHS.findall(content, after_title)]
-    claims += [rows * int(width) for width in _LEGACY_COMPONENTS.findall(content, after_title)]
-    claims += [int(width) * int(count) for width, count in _LEGACY_FIELD_ARRAYS.findall(content, after_title)]
-    check_unpacked_size(sum(claims), file_bytes=file_bytes)
+    most_rows = 0
+    in_arrays = 0
+    for found in _LEGACY_SIZES.findall(content, after_title):
+        rows, corners, entries, components = (int(number or 0) for number in found)
+        check_count(rows, "vertices or faces", file_bytes=file_bytes)
+        check_unpacked_size(max(rows, corners), file_bytes=file_bytes)
+        most_rows = max(most_rows, rows)
+        in_arrays += entries + components * most_rows
+    for components, rows in _LEGACY_FIELD_ARRAYS.findall(content, after_title):
+        in_arrays += int(components) * int(rows)
+    check_unpacked_size(in_arrays, file_bytes=file_bytes)
 
 
 def check_xml_sizes(content: bytes) -> None:
