@@ -6,6 +6,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 FLIP_DEG = 45.0
+"""A pose that is further off is called flipped: its axes may be nearer to the wrong ones than to their own."""
+
+# The thresholds of the paper's tables.
 _TOOTH_THRESHOLDS_DEG = (5, 10, 15, 20, 25, 40, 90)
 _PATIENT_THRESHOLDS_DEG = (4, 5, 6, 7, 8, 10, 13, 30)
 
@@ -13,7 +16,16 @@ _PATIENT_THRESHOLDS_DEG = (4, 5, 6, 7, 8, 10, 13, 30)
 def pose_metrics(
     predicted: np.ndarray, labelled: np.ndarray, *, fdis: np.ndarray, cases: np.ndarray
 ) -> dict[str, Any]:
-    """From (teeth, 4, 4) tooth-to-scan matrices. `fdis` is 0 where the number is unknown."""
+    """Return the errors of (teeth, 4, 4) tooth-to-scan matrices: overall, by threshold and by tooth number.
+
+    `fdis` is each tooth's number, or 0 if it is unknown. `cases` is each tooth's patient.
+
+    >>> labelled = np.eye(4)[None]
+    >>> predicted = labelled.copy()
+    >>> predicted[0, :3, 3] = (3, 4, 0)
+    >>> pose_metrics(predicted, labelled, fdis=np.array([11]), cases=np.array(["a"]))["origin_l2_mm"]
+    5.0
+    """
     relative = Rotation.from_matrix(labelled[:, :3, :3].mT @ predicted[:, :3, :3])
     geodesic = np.degrees(relative.magnitude())
     euler = np.abs(relative.as_euler("XYZ", degrees=True, suppress_warnings=True))
@@ -23,14 +35,14 @@ def pose_metrics(
     by_patient = np.bincount(patient, euler.mean(1)) / np.bincount(patient)
 
     def of_number(fdi: int) -> dict[str, Any]:
-        own = fdis == fdi
+        chosen = fdis == fdi
         return {
             "fdi": fdi or None,
-            "teeth": int(own.sum()),
-            "geodesic_deg": float(geodesic[own].mean()),
-            "euler_deg": euler[own].mean(0).tolist(),
-            "euler_deviation_deg": euler[own].std(0).tolist(),
-            "origin_l2_mm": float(distance[own].mean()),
+            "teeth": int(chosen.sum()),
+            "geodesic_deg": float(geodesic[chosen].mean()),
+            "euler_deg": euler[chosen].mean(0).tolist(),
+            "euler_deviation_deg": euler[chosen].std(0).tolist(),
+            "origin_l2_mm": float(distance[chosen].mean()),
         }
 
     return {

@@ -4,12 +4,16 @@ import numpy as np
 
 from raydent.compiled import kernel
 
-_LIGHT = (-0.3, -0.4, 0.866)
+_LIGHT = (-0.3, -0.4, 0.866)  # a unit vector towards a lamp above and to the left of the eye
+_AMBIENT = 0.25  # the brightness of a surface that the lamp does not reach
 
 
 @kernel(fastmath=True)
 def shade(vertices: np.ndarray, faces: np.ndarray, colours: np.ndarray, image: np.ndarray) -> None:
-    """Paint faces of these (faces, 3) colours. Vertices are (column, row, nearness to the eye), in pixels."""
+    """Draw a mesh into a (rows, columns, 3) image, with a depth buffer and smooth shading.
+
+    `vertices` is (n, 3): column, row and nearness to the eye, in pixels. `colours` is (faces, 3) RGB.
+    """
     normals = _vertex_normals(vertices, faces)
     nearest = np.full(image.shape[:2], -np.inf)
     for face in range(len(faces)):
@@ -22,25 +26,25 @@ def shade(vertices: np.ndarray, faces: np.ndarray, colours: np.ndarray, image: n
             continue
         for row in range(int(np.ceil(top)), int(bottom) + 1):
             for column in range(int(np.ceil(left)), int(right) + 1):
+                # The pixel's barycentric coordinates.
                 u = ((b[0] - column) * (c[1] - row) - (c[0] - column) * (b[1] - row)) / area
                 v = ((c[0] - column) * (a[1] - row) - (a[0] - column) * (c[1] - row)) / area
                 w = 1 - u - v
                 nearness = u * a[2] + v * b[2] + w * c[2]
                 if min(u, v, w) >= -1e-9 and nearness > nearest[row, column]:
                     nearest[row, column] = nearness
-                    lit = 0.0
+                    cosine = 0.0
                     for axis in range(3):
-                        lit += (u * normals[i, axis] + v * normals[j, axis] + w * normals[k, axis]) * _LIGHT[
-                            axis
-                        ]
+                        normal = u * normals[i, axis] + v * normals[j, axis] + w * normals[k, axis]
+                        cosine += normal * _LIGHT[axis]
+                    brightness = _AMBIENT + (1 - _AMBIENT) * min(abs(cosine), 1)
                     for channel in range(3):
-                        image[row, column, channel] = colours[face, channel] * (
-                            0.25 + 0.75 * min(abs(lit), 1)
-                        )
+                        image[row, column, channel] = colours[face, channel] * brightness
 
 
 @kernel(fastmath=True)
 def _vertex_normals(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """Return (n, 3) unit normals: for each vertex, the mean of its faces' normals, weighted by area."""
     normals = np.zeros_like(vertices)
     for face in faces:
         a, b, c = vertices[face[0]], vertices[face[1]], vertices[face[2]]

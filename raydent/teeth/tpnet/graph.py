@@ -18,7 +18,8 @@ from raydent.teeth.tpnet.products import linear
 # Distances held at once: about a CPU core's cache, and a small share of a GPU's memory.
 _CPU_BLOCK = 1 << 17
 _GPU_BLOCK = 1 << 26
-_TILE = 248
+_TILE = 248  # the least side of a square of distances; two such squares fit in `_CPU_BLOCK`
+_Z_ORDER_BITS = 5  # for each axis: far more cells than there are tiles
 
 
 def _has_kernels(tensor: Tensor) -> bool:
@@ -27,41 +28,55 @@ def _has_kernels(tensor: Tensor) -> bool:
 
 @torch.no_grad()
 def nearest(features: Tensor, k: int) -> Tensor:
-    """Each point's k nearest points, itself included, in no order. `by_locality` first makes it faster."""
+    """Find each point's k nearest points, itself included, in no order. It is faster after `by_locality`.
+
+    >>> nearest(torch.tensor([[[0.0], [1.0], [5.0]]]), 2).sort().values.tolist()
+    [[[0, 1], [0, 1], [1, 2]]]
+    """
     squares = features.square().sum(2, keepdim=True)
     ones = torch.ones_like(squares)
     # One product of these two gives the squared distances.
-    queries, keys = torch.cat([-2 * features, squares, ones], 2), torch.cat([features, ones, squares], 2)
+    queries = torch.cat([-2 * features, squares, ones], 2)
+    keys = torch.cat([features, ones, squares], 2)
     neighbours = torch.empty(*features.shape[:2], k, dtype=torch.int32, device=features.device)
-    on_cpu = _by_tiles if features.shape[1] >= 2 * max(_TILE, k) else _at_once
-    (on_cpu if _has_kernels(features) else _by_strips)(queries, keys, neighbours)
+    if not _has_kernels(features):
+        _by_strips(queries, keys, neighbours)
+    elif features.shape[1] >= 2 * max(_TILE, k):
+        _by_tiles(queries, keys, neighbours)
+    else:
+        _at_once(queries, keys, neighbours)
     return neighbours
 
 
 def _at_once(queries: Tensor, keys: Tensor, neighbours: Tensor) -> None:
-    """For clouds so small that all of their distances fit in the cache."""
+    """Fill `neighbours` for clouds so small that all of their distances fit in the cache."""
     clouds = max(1, _CPU_BLOCK // neighbours.shape[1] ** 2)
     for query, key, chosen in zip(*(each.split(clouds) for each in (queries, keys, neighbours)), strict=True):
         kernels.select_smallest((query @ key.mT).flatten(0, 1).numpy(), chosen.flatten(0, 1).numpy())
 
 
 def _by_tiles(queries: Tensor, keys: Tensor, neighbours: Tensor) -> None:
-    """Tiles on the diagonal give a first choice. Distances are symmetric, so those below it are all the rest."""
+    """Fill `neighbours` from tiles of the distance matrix.
+
+    The tiles on the diagonal give a first choice. The matrix is symmetric, so those below it give all the rest.
+    """
     _, points, k = neighbours.shape
     count = points // max(_TILE, k)
     spans = list(pairwise(points * part // count for part in range(count + 1)))
     for query, key, chosen in zip(queries, keys, neighbours.numpy(), strict=True):
-        kept = np.empty(chosen.shape, query.numpy().dtype)
+        chosen_distances = np.empty(chosen.shape, query.numpy().dtype)
         for start, end in spans:
             distances = (query[start:end] @ key[start:end].T).numpy()
             kernels.select_smallest(distances, chosen[start:end])
-            kept[start:end] = np.take_along_axis(distances, chosen[start:end], 1)
+            chosen_distances[start:end] = np.take_along_axis(distances, chosen[start:end], 1)
             chosen[start:end] += start
         for start, end in spans[:-1]:
-            kernels.offer(linear(query[end:], key[start:end]).numpy(), end, start, chosen, kept)
+            below = linear(query[end:], key[start:end]).numpy()
+            kernels.merge_tile(below, end, start, chosen, chosen_distances)
 
 
 def _by_strips(queries: Tensor, keys: Tensor, neighbours: Tensor) -> None:
+    """Fill `neighbours` with torch alone, from a few rows of the distance matrix at a time."""
     clouds, points, k = neighbours.shape
     rows = max(1, _GPU_BLOCK // (clouds * points))
     for query, chosen in zip(queries.split(rows, 1), neighbours.split(rows, 1), strict=True):
@@ -69,41 +84,58 @@ def _by_strips(queries: Tensor, keys: Tensor, neighbours: Tensor) -> None:
 
 
 def by_locality(features: Tensor) -> Tensor:
-    """The same points along a Z-order curve of their first three channels, so that neighbours share a tile."""
+    """Sort the points along a Z-order curve of their first three channels, so that neighbours share a tile."""
     if not _has_kernels(features) or features.shape[1] < 2 * _TILE:
         return features
     with torch.no_grad():
         low, high = features[..., :3].aminmax(dim=1, keepdim=True)
-        cells = (31 * (features[..., :3] - low) / (high - low).amax(2, keepdim=True)).long()
-        bits = torch.arange(5)
-        codes = ((cells[..., None] >> bits & 1) << (3 * bits + torch.arange(3)[:, None])).sum((2, 3))
+        cells = (
+            (2**_Z_ORDER_BITS - 1) * (features[..., :3] - low) / (high - low).amax(2, keepdim=True)
+        ).long()
+        bits = torch.arange(_Z_ORDER_BITS)
+        codes = (((cells[..., None] >> bits) & 1) << (3 * bits + torch.arange(3)[:, None])).sum((2, 3))
     return features.take_along_dim(codes.argsort(dim=1, stable=True)[..., None], 1)
 
 
 def in_degrees(neighbours: Tensor, dtype: torch.dtype) -> Tensor:
-    """(clouds, points): how many points have each point as a neighbour."""
+    """Return (clouds, points) counts of the points that have each point as a neighbour."""
     edges = neighbours.flatten(1).long()
     degrees = torch.zeros(neighbours.shape[:2], dtype=dtype, device=neighbours.device)
     return degrees.scatter_add_(1, edges, degrees.new_ones(()).expand(edges.shape))
 
 
 def neighbour_max(values: Tensor, neighbours: Tensor) -> Tensor:
-    return _Max.apply(values, neighbours) if _has_kernels(values) else _bag(values, neighbours, "max")
+    """Return each channel's maximum over each point's neighbours, in the shape of `values`.
+
+    >>> neighbours = torch.tensor([[[0, 1], [0, 1], [1, 2]]], dtype=torch.int32)
+    >>> neighbour_max(torch.tensor([[[7.0], [1.0], [5.0]]]), neighbours).tolist()
+    [[[7.0], [7.0], [5.0]]]
+    """
+    return (
+        _Max.apply(values, neighbours)
+        if _has_kernels(values)
+        else _reduce_in_torch(values, neighbours, "max")
+    )
 
 
 def neighbour_sum(values: Tensor, neighbours: Tensor) -> Tensor:
-    return _Sum.apply(values, neighbours) if _has_kernels(values) else _bag(values, neighbours, "sum")
+    """Return each channel's sum over each point's neighbours, in the shape of `values`."""
+    return (
+        _Sum.apply(values, neighbours)
+        if _has_kernels(values)
+        else _reduce_in_torch(values, neighbours, "sum")
+    )
 
 
 def cloud_max(values: Tensor) -> Tensor:
-    """(clouds, channels): the maximum over all points, which is several times slower in torch on a CPU."""
+    """Return (clouds, channels) maxima over all points. On a CPU, torch's own is several times slower."""
     if not _has_kernels(values):
         return values.amax(1)
-    everyone = torch.arange(values.shape[1], dtype=torch.int32).repeat(len(values), 1, 1)
-    return neighbour_max(values, everyone).squeeze(1)
+    all_points = torch.arange(values.shape[1], dtype=torch.int32).repeat(len(values), 1, 1)
+    return neighbour_max(values, all_points).squeeze(1)
 
 
-def _bag(values: Tensor, neighbours: Tensor, mode: str) -> Tensor:
+def _reduce_in_torch(values: Tensor, neighbours: Tensor, mode: str) -> Tensor:
     clouds, points, _ = values.shape
     firsts = torch.arange(0, clouds * points, points, dtype=torch.int32, device=values.device)
     bags = (neighbours + firsts[:, None, None]).flatten(0, 1)
@@ -115,18 +147,18 @@ class _Max(torch.autograd.Function):
     def forward(context: Any, values: Tensor, neighbours: Tensor) -> Tensor:
         maxima = values.new_empty(*neighbours.shape[:2], values.shape[2])
         context.shape = values.shape
-        context.winners = (
-            torch.zeros_like(maxima, dtype=torch.int32).numpy() if values.requires_grad else None
-        )
+        context.argmax = None
+        if values.requires_grad:
+            context.argmax = torch.zeros_like(maxima, dtype=torch.int32).numpy()
         kernels.gather_max(
-            values.detach().contiguous().numpy(), neighbours.numpy(), maxima.numpy(), context.winners
+            values.detach().contiguous().numpy(), neighbours.numpy(), maxima.numpy(), context.argmax
         )
         return maxima
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         total = gradient.new_zeros(context.shape)
-        kernels.scatter_to_winners(gradient.contiguous().numpy(), context.winners, total.numpy())
+        kernels.scatter_to_argmax(gradient.contiguous().numpy(), context.argmax, total.numpy())
         return total, None
 
 

@@ -8,26 +8,32 @@ from raydent.teeth.tpnet import graph
 from raydent.teeth.tpnet.products import linear
 
 SLOPE = 0.2
+"""LeakyReLU's slope for negative inputs, as in DGCNN."""
 
 
 class _Normed(nn.Module):
+    """A linear layer and the batch norm that follows it."""
+
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.linear = nn.Linear(inputs, outputs, bias=False)
         self.norm = nn.BatchNorm1d(outputs)
 
     def _folded(self, weight: Tensor, moments: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
-        """The weight and bias that also normalise: by a batch's mean and variance, else the running ones."""
-        mean, variance = moments or (
-            self.norm.get_buffer("running_mean"),
-            self.norm.get_buffer("running_var"),
-        )
+        """Return a weight and bias that include the norm, by a batch's mean and variance or the running ones."""
+        if moments is None:
+            moments = self.norm.get_buffer("running_mean"), self.norm.get_buffer("running_var")
+        mean, variance = moments
         scale = self.norm.weight * torch.rsqrt(variance + self.norm.eps)
         return weight * scale[:, None], self.norm.bias - mean * scale
 
 
 class PointConv(_Normed):
-    """(clouds, points, inputs) to (clouds, points, outputs)."""
+    """PointNet's layer: the same transform of each point, from (clouds, points, inputs) to (..., outputs).
+
+    >>> PointConv(6, 16)(torch.randn(2, 50, 6)).shape
+    torch.Size([2, 50, 16])
+    """
 
     def forward(self, features: Tensor) -> Tensor:
         rows = features.flatten(0, 1)
@@ -43,6 +49,10 @@ class EdgeConv(_Normed):
 
     W is linear, so edge (i, j) is A[j] + B[i], from two products per point. With the norm's scale
     folded into both, whatever its sign, the maximum commutes with all that follows it.
+
+    >>> features = torch.randn(2, 50, 6)
+    >>> EdgeConv(6, 16)(features, graph.nearest(features, 8)).shape
+    torch.Size([2, 50, 16])
     """
 
     def __init__(self, inputs: int, outputs: int) -> None:
@@ -58,8 +68,9 @@ class EdgeConv(_Normed):
         return functional.leaky_relu_(best + linear(features, of_centre, bias), SLOPE)
 
     def _edge_moments(self, features: Tensor, neighbours: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        """The exact mean and variance of each channel over all edges, from the covariance of [x_j, x_i]."""
-        edges, k = neighbours.numel(), neighbours.shape[2]
+        """Return the exact mean and variance of each channel over all edges, from the covariance of [x_j, x_i]."""
+        edges = neighbours.numel()
+        k = neighbours.shape[2]
         with torch.autocast(features.device.type, enabled=False):
             features = features.to(weight.dtype)
             centre_mean = features.mean((0, 1))
@@ -76,10 +87,10 @@ class EdgeConv(_Normed):
             )
             mean = weight @ torch.cat([centre_mean + shift, centre_mean])
             variance = (weight @ covariance * weight).sum(1).clamp_min(0)
-        self._track(mean.detach(), variance.detach() * edges / (edges - 1))
+        self._update_running_moments(mean.detach(), variance.detach() * edges / (edges - 1))
         return mean, variance
 
-    def _track(self, mean: Tensor, variance: Tensor) -> None:
+    def _update_running_moments(self, mean: Tensor, variance: Tensor) -> None:
         for name, value in (("running_mean", mean), ("running_var", variance)):
             self.norm.get_buffer(name).lerp_(value, self.norm.momentum or 0.0)
         self.norm.get_buffer("num_batches_tracked").add_(1)

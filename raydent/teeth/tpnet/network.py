@@ -11,13 +11,17 @@ from raydent.teeth.tpnet import graph
 from raydent.teeth.tpnet.layers import SLOPE, EdgeConv, PointConv
 from raydent.training.job import Section
 
-# About a crown's radius, so that positions and normals are of one size.
 UNIT_MM = 4.0
+"""The networks' unit of length: about a crown's radius, so that positions and normals are of one size."""
 MAX_POINTS = 4096
+"""As many as a dataset keeps of each crown."""
+
+_IDENTITY_6D = (1, 0, 0, 1, 0, 0)  # the first two columns of the identity, row by row
+_OUTPUT_GAIN = 0.2  # so that one step of the optimiser moves an output only a little
 
 
 class Sizes(Section):
-    """The defaults are the paper's."""
+    """The sizes of a TP-Net. The defaults are the paper's."""
 
     backbone: Literal["edgeconv", "pointnet"] = "edgeconv"
     points: int = Field(3000, ge=8, le=MAX_POINTS)
@@ -36,6 +40,8 @@ class Sizes(Section):
 
 
 class Prediction(NamedTuple):
+    """TP-Net's pose for each crown."""
+
     rotation: Tensor
     """(crowns, 3, 3), tooth to input frame."""
     origin: Tensor
@@ -43,15 +49,21 @@ class Prediction(NamedTuple):
 
 
 class TPNet(nn.Module):
+    """A learned input transform, a backbone that gives one code a crown, and heads for rotation and origin.
+
+    >>> TPNet(Sizes(widths=(8, 8), code_width=16))(torch.randn(2, 50, 6)).rotation.shape
+    torch.Size([2, 3, 3])
+    """
+
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
         self.transform = InputTransform(sizes.transform_widths)
         self.backbone = Backbone(sizes)
-        self.rotation_head = _head(sizes, [1, 0, 0, 1, 0, 0])
-        self.origin_head = _head(sizes, [0, 0, 0])
+        self.rotation_head = _head(sizes, _IDENTITY_6D)
+        self.origin_head = _head(sizes, (0, 0, 0))
 
     def forward(self, points: Tensor) -> Prediction:
-        """`points` is (crowns, points, 6): millimetres from the crown's centre, then unit normals."""
+        """Predict poses from (crowns, points, 6) points: millimetres from the crown's centre, then unit normals."""
         code = self.backbone(self.transform(torch.cat([points[..., :3] / UNIT_MM, points[..., 3:]], 2)))
         # Half precision would round the answer to a quarter of a degree.
         with torch.autocast(points.device.type, enabled=False):
@@ -63,7 +75,13 @@ class TPNet(nn.Module):
 
 
 def rotation_from_6d(columns: Tensor) -> Tensor:
-    """(..., 3, 2) to rotations, by Gram-Schmidt. RoMa has this too, but importing it costs each worker 1.5 s."""
+    """Turn (..., 3, 2) approximate first two columns into (..., 3, 3) rotations, by Gram-Schmidt.
+
+    RoMa has this too, but importing it costs each worker 1.5 s.
+
+    >>> rotation_from_6d(torch.tensor([[2.0, 1], [0, 3], [0, 0]])).equal(torch.eye(3))
+    True
+    """
     x = nn.functional.normalize(columns[..., 0], dim=-1)
     z = nn.functional.normalize(torch.linalg.cross(x, columns[..., 1]), dim=-1)
     return torch.stack([x, torch.linalg.cross(z, x), z], -1)
@@ -75,7 +93,7 @@ class InputTransform(nn.Module):
     def __init__(self, widths: tuple[int, ...]) -> None:
         super().__init__()
         self.points = nn.Sequential(*(PointConv(*pair) for pair in pairwise((6, *widths))))
-        self.change = nn.Sequential(_CrownNorm(widths[-1]), _Output(widths[-1], [0] * 9))
+        self.change = nn.Sequential(_CrownNorm(widths[-1]), _Output(widths[-1], (0,) * 9))
 
     def forward(self, points: Tensor) -> Tensor:
         change = self.change(graph.cloud_max(self.points(points))).view(-1, 3, 3)
@@ -83,7 +101,7 @@ class InputTransform(nn.Module):
 
 
 class Backbone(nn.Module):
-    """Points to one code a crown. The PointNet baseline is the same stack with no neighbours."""
+    """Turns each crown's points into one code. The PointNet baseline is the same stack with no neighbours."""
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -94,12 +112,14 @@ class Backbone(nn.Module):
         self.project = _dense(2 * sizes.code_width, sizes.code_width)
 
     def forward(self, features: Tensor) -> Tensor:
-        features, outputs = graph.by_locality(features), []
-        space = features[..., :3]  # the first graph is geometric, and the later ones learned
+        features = graph.by_locality(features)
+        outputs = []
+        graph_features = features[..., :3]  # the first graph is geometric, and the later ones learned
         for block in self.blocks:
             if isinstance(block, EdgeConv):
-                neighbours = graph.nearest(space.to(self.last.linear.weight.dtype), self.neighbours)
-                space = features = block(features, neighbours)
+                neighbours = graph.nearest(graph_features.to(self.last.linear.weight.dtype), self.neighbours)
+                features = block(features, neighbours)
+                graph_features = features
             else:
                 features = block(features)
             outputs.append(features)
@@ -108,12 +128,12 @@ class Backbone(nn.Module):
 
 
 class _CrownNorm(nn.BatchNorm1d):
-    """A worker's share of the batch may be one crown, which has no variance: it takes the running figures."""
+    """Batch norm that uses its running statistics for a batch of one crown, which a worker's share may be."""
 
     def forward(self, codes: Tensor) -> Tensor:
-        learns = self.training and len(codes) > 1
+        uses_batch = self.training and len(codes) > 1
         return nn.functional.batch_norm(
-            codes, self.running_mean, self.running_var, self.weight, self.bias, learns
+            codes, self.running_mean, self.running_var, self.weight, self.bias, uses_batch
         )
 
 
@@ -121,18 +141,18 @@ def _dense(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, outputs, bias=False), _CrownNorm(outputs), nn.LeakyReLU(SLOPE))
 
 
-def _head(sizes: Sizes, start: list[float]) -> nn.Sequential:
+def _head(sizes: Sizes, start: tuple[float, ...]) -> nn.Sequential:
     widths = (sizes.code_width, *sizes.head_widths)
     hidden = [nn.Sequential(_dense(*pair), nn.Dropout(sizes.dropout)) for pair in pairwise(widths)]
     return nn.Sequential(*hidden, _Output(widths[-1], start))
 
 
 class _Output(nn.Linear):
-    """A last layer that starts near `start`, and that one step of the optimiser moves only a little."""
+    """A last layer whose output is near `start` before training."""
 
-    def __init__(self, inputs: int, start: list[float]) -> None:
+    def __init__(self, inputs: int, start: tuple[float, ...]) -> None:
         super().__init__(inputs, len(start))
         self.bias = nn.Parameter(torch.tensor(start, dtype=self.weight.dtype))
 
     def forward(self, codes: Tensor) -> Tensor:
-        return super().forward(codes * 0.2)
+        return super().forward(codes * _OUTPUT_GAIN)

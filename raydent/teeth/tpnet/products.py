@@ -3,14 +3,18 @@
 from torch import Tensor
 from torch.nn import functional
 
-# Multiplications. Under this, setting a convolution up costs more than it saves.
+# Under this many multiplications, setting up a convolution costs more than it saves.
 _WORTH_A_CONVOLUTION = 10_000_000
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """As `functional.linear`. That calls MKL, which leaves AVX-512 unused on AMD processors and so takes twice as long.
+    """Compute `functional.linear` of (..., inputs) rows and an (outputs, inputs) weight, faster on a CPU.
 
-    Convolutions go to oneDNN instead. A dilation means nothing to a 1x1 kernel, but stops torch handing it to MKL.
+    That function calls MKL, which leaves AVX-512 unused on AMD processors and so takes twice as long.
+    A 1x1 convolution goes to oneDNN instead. The dilation changes no result, but stops torch from choosing MKL.
+
+    >>> linear(Tensor([[1, 2]]), Tensor([[3, 4]])).tolist()
+    [[11.0]]
     """
     if rows.device.type != "cpu" or rows.numel() * len(weight) < _WORTH_A_CONVOLUTION:
         return functional.linear(rows, weight, bias)

@@ -11,7 +11,8 @@ import pyarrow as pa
 from raydent.teeth.crowns.crown import Crown
 
 POINTS = 4096
-"""Kept for each crown, so that one dataset serves a network of any size."""
+"""The number of points kept for each crown, so that one dataset serves a network of any size."""
+_POOL_PER_POINT = 4  # enough choice for an even sample; farthest-point sampling takes longer with more
 
 SCHEMA = pa.schema(
     [
@@ -29,17 +30,26 @@ class Samples:
 
     fdis: list[int | None]
     points: np.ndarray
+    """(crowns, n, 6), each a `Crown.points`."""
     centres: np.ndarray
+    """(crowns, 3) millimetres in the scan."""
     rotations: np.ndarray
+    """(crowns, 3, 3) labelled rotations, tooth to scan."""
     origins: np.ndarray
+    """(crowns, 3) labelled origins, in millimetres in the scan."""
 
 
 def pool_size(network_points: int) -> int:
-    """How many of a crown's points a network's own are spread out from."""
-    return min(4 * network_points, POINTS)
+    """Return how many of a crown's points to read, for farthest-point sampling to choose a network's from.
+
+    >>> pool_size(96), pool_size(3000)
+    (384, 4096)
+    """
+    return min(_POOL_PER_POINT * network_points, POINTS)
 
 
 def training_row(crown: Crown, tooth_to_scan: np.ndarray) -> dict[str, Any]:
+    """Return a row of `SCHEMA` for a crown and its labelled 4x4 pose."""
     return {
         "fdi": crown.fdi,
         "points": crown.points.astype("<f2").tobytes(),
@@ -49,14 +59,16 @@ def training_row(crown: Crown, tooth_to_scan: np.ndarray) -> dict[str, Any]:
 
 
 def by_scan(rows: pa.Table, *, points: int) -> Iterator[tuple[pa.Table, Samples]]:
+    """Yield each scan's consecutive rows, both as a table and decoded."""
     start = 0
     for _, run in groupby(rows["scan"].to_pylist()):
-        own = rows.slice(start, len(list(run)))
-        start += len(own)
-        yield own, decode(own, points=points)
+        of_scan = rows.slice(start, len(list(run)))
+        start += len(of_scan)
+        yield of_scan, decode(of_scan, points=points)
 
 
 def decode(rows: pa.Table, *, points: int) -> Samples:
+    """Convert rows of `SCHEMA` to arrays, with the first `points` points of each crown."""
     clouds = [np.frombuffer(cell.as_buffer(), "<f2", points * 6) for cell in rows["points"]]
     poses = np.array(rows["tooth_to_scan"].to_pylist()).reshape(-1, 4, 4)
     return Samples(
