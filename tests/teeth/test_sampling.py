@@ -4,7 +4,7 @@ import trimesh
 from scipy.spatial.distance import cdist
 
 from raydent.teeth.crowns.crown import in_millimetres, make_crown
-from raydent.teeth.crowns.sampling import spread_out
+from raydent.teeth.crowns.sampling import farthest_points
 from tests import meshes
 
 
@@ -26,9 +26,9 @@ def test_a_smaller_sample_is_a_prefix_of_a_larger():
     )
 
 
-def test_spreading_out_is_farthest_point_sampling():
+def test_each_point_is_the_farthest_from_those_before_it():
     points = np.random.default_rng(0).normal(size=(300, 6)).astype(np.float32)
     chosen = [5]
     while len(chosen) < 40:
         chosen.append(cdist(points[:, :3], points[chosen, :3]).min(1).argmax())
-    assert np.array_equal(spread_out(points, 40, 5), points[chosen])
+    assert np.array_equal(farthest_points(points, 40, 5), points[chosen])

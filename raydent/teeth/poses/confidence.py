@@ -1,92 +1,167 @@
 """How far to trust a pose: its expected error and its flags, calibrated on validation patients."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from pydantic import NonNegativeFloat, field_validator, model_validator
 from scipy.optimize import minimize
 
 from raydent.teeth import numbering
 from raydent.teeth.crowns.crown import Crown
-from raydent.teeth.poses.estimator import Estimates
+from raydent.teeth.poses.estimator import ErrorFeatures, Estimates
 from raydent.training.job import Section
 
+# A model with no refiner has one feature, which is always 1. So it expects its mean error of every tooth.
+_CONSTANT = ("constant",)
+# A few validation patients can set the weights' common scale, but only hint at their ratios: they may hold no
+# flipped tooth. So the fit has a prior on the ratios, from 18 patients that a model had not seen.
+_PRIOR_WEIGHTS = {
+    "constant": 1.0,
+    "predicted_error": 1.0,
+    "unknown_identity": 4.3,
+    "candidate_spread": 0.4,
+    "flip": 62.0,
+    "search_spread": 3.3,
+    "wrong_number": 4.7,
+}
+_PRIOR_STRENGTH = 15.0  # the penalty on a squared log ratio; one tooth's log-likelihood has a weight of 1
+# The first release multiplied the features by these, and stored only the remaining factors. Never change them.
+_FIRST_RELEASE_FACTORS = (1.0, 4.3, 0.4, 62.0, 3.3, 4.7)
+
 _UNCERTAIN_DEG = 15.0  # the error that the paper takes as the limit of clinical use
-_OFF_ARCH_DEG = 50.0
-_AS_NUMBERED = 0.1
-# A few validation patients can set the doubts' common scale, but only hint at their ratios: they may hold no flip.
-_PULL_TOGETHER = 15.0
-_SIZE_MARGIN = 1.25
-# Typical mesiodistal widths, from the central incisor back.
+_OFF_ARCH_DEG = 50.0  # few real teeth are turned so far from their neighbours
+_LEAST_NUMBER_PROBABILITY = 0.1
+_SIZE_MARGIN = 1.25  # beyond the 1st and 99th percentiles, since the validation teeth are few
+
+# Typical mesiodistal widths, from the central incisor back, by whether the jaw is the upper.
 _WIDTHS_MM = {
     True: (8.6, 7.0, 7.9, 7.2, 6.8, 10.5, 10.0, 9.5),
     False: (5.4, 6.0, 6.9, 7.1, 7.2, 11.2, 10.8, 10.5),
 }
+_WIDTH_RATIOS = (0.6, 1.5)  # half a tooth is under the first, and two teeth are over the second
+
+_SHAPE_POINTS = 128  # enough for the tests of an artificial shape, one of which compares all pairs
+_PARALLEL_COSINE = 0.9999  # normals within 0.8°
+_FACET_SHARE = 0.04  # a point lies on a flat facet if this share of all normals is parallel to its own
+_MOSTLY_FLAT_SHARE = 0.6
+_QUADRIC_COSINE = 0.985  # normals within about 10° of a quadric's, which no tooth's cusps and ridges allow
 
 
 class Calibration(Section):
-    degrees_per_doubt: list[float]
+    """What a model learned about its own errors, and about the size of teeth, from its validation patients."""
+
+    error_weights: dict[str, NonNegativeFloat]
+    """Degrees of expected error for one unit of each of the `ErrorFeatures`, by name."""
     smallest_mm: list[float]
+    """The least usual width, depth and height of a crown."""
     largest_mm: list[float]
+    """The greatest usual width, depth and height."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_first_release(cls, stored: Any) -> Any:
+        """Convert the first release's list `degrees_per_doubt` to named weights that give the same errors."""
+        if not isinstance(stored, dict) or "degrees_per_doubt" not in stored:
+            return stored
+        converted = dict(stored)
+        slopes = converted.pop("degrees_per_doubt")
+        named = zip(_feature_names(len(slopes)), slopes, _FIRST_RELEASE_FACTORS[: len(slopes)], strict=True)
+        converted["error_weights"] = {name: slope * factor for name, slope, factor in named}
+        return converted
+
+    @field_validator("error_weights")
+    @classmethod
+    def _names_every_feature(cls, weights: dict[str, float]) -> dict[str, float]:
+        expected = _feature_names(len(weights))
+        if set(weights) != set(expected):
+            raise ValueError(f"the weights must be for {', '.join(expected)}; got {', '.join(weights)}")
+        return weights
 
     @classmethod
-    def fit(cls, doubts: np.ndarray, errors_deg: np.ndarray, extents_mm: np.ndarray) -> Self:
-        """By a gamma distribution's likelihood, since errors scatter in proportion to their size."""
+    def fit(cls, features: np.ndarray, errors_deg: np.ndarray, extents_mm: np.ndarray) -> Self:
+        """Fit to (teeth, n) error features, (teeth,) real errors, and (crowns, 3) results of `extents_mm`.
 
-        def surprise(log_slopes: np.ndarray) -> float:
-            expected, apart = doubts @ np.exp(log_slopes), log_slopes - log_slopes.mean()
-            pull = _PULL_TOGETHER * apart @ apart / len(doubts)
-            return np.mean(np.log(expected) + errors_deg / expected) + pull
+        The likelihood is a gamma distribution's, since errors scatter in proportion to their size.
 
-        start = np.full(doubts.shape[1], np.log(errors_deg.mean() / doubts.sum(1).mean()))
-        slopes = np.exp(minimize(surprise, start).x)
+        >>> calibration = Calibration.fit(np.ones((3, 1)), np.array([2.0, 3.0, 7.0]), np.full((3, 3), 8.0))
+        >>> round(calibration.error_weights["constant"], 3), calibration.largest_mm
+        (4.0, [10.0, 10.0, 10.0])
+        """
+        names = _feature_names(features.shape[1])
+        prior = np.array([_PRIOR_WEIGHTS[name] for name in names])
+
+        def negative_log_posterior(log_factors: np.ndarray) -> float:
+            expected_deg = features @ (prior * np.exp(log_factors))
+            log_ratios = log_factors - log_factors.mean()
+            penalty = _PRIOR_STRENGTH * log_ratios @ log_ratios / len(features)
+            return np.mean(np.log(expected_deg) + errors_deg / expected_deg) + penalty
+
+        start = np.full(len(names), np.log(errors_deg.mean() / (features @ prior).mean()))
+        weights = prior * np.exp(minimize(negative_log_posterior, start).x)
         return cls(
-            degrees_per_doubt=slopes.tolist(),
+            error_weights=dict(zip(names, weights.tolist(), strict=True)),
             smallest_mm=(np.quantile(extents_mm, 0.01, axis=0) / _SIZE_MARGIN).tolist(),
             largest_mm=(np.quantile(extents_mm, 0.99, axis=0) * _SIZE_MARGIN).tolist(),
         )
 
+    def expected_errors_deg(self, features: np.ndarray) -> np.ndarray:
+        """Return (crowns,) expected errors, from (crowns, n) error features."""
+        weights = [self.error_weights[name] for name in _feature_names(features.shape[1])]
+        return np.minimum(features @ weights, 180)
+
     def judge(
         self, crowns: list[Crown], points: np.ndarray, estimates: Estimates
     ) -> list[tuple[float, list[str]]]:
-        """Each crown's expected error in degrees, and its flags."""
-        expected_deg = np.minimum(estimates.doubts @ self.degrees_per_doubt, 180)
+        """Return each crown's expected error in degrees, and its flags. `points` is (crowns, n, 6)."""
+        expected_deg = self.expected_errors_deg(estimates.error_features)
         extents = extents_mm(points, estimates.rotations)
-        unusual = ((extents < self.smallest_mm) | (extents > self.largest_mm)).any(1) | _is_artificial(points)
+        has_unusual_size = ((extents < self.smallest_mm) | (extents > self.largest_mm)).any(1)
+        is_unusual = has_unusual_size | _is_artificial(points)
         judged = []
         for index, crown in enumerate(crowns):
-            milk = crown.fdi is not None and numbering.is_milk(crown.fdi)
-            raised = {
-                "milk_tooth": milk,
-                "unusual_shape": milk or unusual[index],
-                "odd_for_number": not milk
-                and (
-                    _is_odd_width(crown.fdi, extents[index, 0]) or estimates.as_numbered[index] < _AS_NUMBERED
-                ),
-                "off_arch": estimates.off_arch_deg[index] > _OFF_ARCH_DEG,
-                "uncertain": expected_deg[index] > _UNCERTAIN_DEG,
-            }
-            judged.append(
-                (float(expected_deg[index]), [*crown.flags, *(flag for flag in raised if raised[flag])])
-            )
+            flags = list(crown.flags)
+            if crown.fdi is not None and numbering.is_milk(crown.fdi):
+                flags += ["milk_tooth", "unusual_shape"]
+            else:
+                if is_unusual[index]:
+                    flags.append("unusual_shape")
+                is_unlikely = estimates.number_probabilities[index] < _LEAST_NUMBER_PROBABILITY
+                if is_unlikely or _has_odd_width(crown.fdi, extents[index, 0]):
+                    flags.append("odd_for_number")
+            if estimates.off_arch_deg[index] > _OFF_ARCH_DEG:
+                flags.append("off_arch")
+            if expected_deg[index] > _UNCERTAIN_DEG:
+                flags.append("uncertain")
+            judged.append((float(expected_deg[index]), flags))
         return judged
 
 
 def extents_mm(points: np.ndarray, rotations: np.ndarray) -> np.ndarray:
-    """(crowns, 3): width, depth and height in the tooth's frame."""
+    """Return (crowns, 3) width, depth and height of (crowns, n, 6) points, in each tooth's frame."""
     return np.ptp(rotations.mT @ points[..., :3].mT, axis=2)
 
 
-def _is_odd_width(fdi: int | None, width_mm: float) -> bool:
-    return fdi is not None and not 0.6 < width_mm / _WIDTHS_MM[numbering.is_upper(fdi)][fdi % 10 - 1] < 1.5
+def _feature_names(count: int) -> tuple[str, ...]:
+    return _CONSTANT if count == 1 else ErrorFeatures._fields
+
+
+def _has_odd_width(fdi: int | None, width_mm: float) -> bool:
+    if fdi is None:
+        return False
+    typical_mm = _WIDTHS_MM[numbering.is_upper(fdi)][fdi % 10 - 1]
+    least, most = _WIDTH_RATIOS
+    return not least < width_mm / typical_mm < most
 
 
 def _is_artificial(points: np.ndarray) -> np.ndarray:
-    """Is the surface a quadric, such as a ball or a cylinder's wall, or mostly flat facets? No tooth is."""
-    some = points[:, :128].astype(float)
-    normals = some[..., 3:]
-    parallel = (np.abs(normals @ normals.mT) > 0.9999).mean(2)
+    """Return for each crown whether it is mostly flat facets, or a quadric such as a ball. No tooth is."""
+    sample = points[:, :_SHAPE_POINTS].astype(float)
+    normals = sample[..., 3:]
+    parallel_shares = (np.abs(normals @ normals.mT) > _PARALLEL_COSINE).mean(2)
+    is_faceted = (parallel_shares > _FACET_SHARE).mean(1) > _MOSTLY_FLAT_SHARE
+
     # A quadric's normal is along a linear function of position.
-    positions = np.concatenate([some[..., :3], np.ones_like(some[..., :1])], 2)
+    positions = np.concatenate([sample[..., :3], np.ones_like(sample[..., :1])], 2)
     fitted = positions @ (np.linalg.pinv(positions) @ normals)
-    agreement = (fitted * normals).sum(2) / (np.linalg.norm(fitted, axis=2) + 1e-9)
-    return ((parallel > 0.04).mean(1) > 0.6) | (agreement.mean(1) > 0.985)
+    cosines = (fitted * normals).sum(2) / (np.linalg.norm(fitted, axis=2) + 1e-9)
+    return is_faceted | (cosines.mean(1) > _QUADRIC_COSINE)

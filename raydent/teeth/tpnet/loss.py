@@ -12,8 +12,18 @@ from raydent.teeth.tpnet.network import Prediction
 from raydent.teeth.tpnet.refiner import Refinement
 from raydent.training.job import Section
 
-_REACH_RAD = 1.0
-_FLIPPED_RAD = 0.6
+_REACH_RAD = 1.0  # from a start that is further off, the refiner is not asked to find the pose
+_FLIPPED_RAD = 0.6  # an answer that is further off counts as flipped
+
+# The weights of the refiner's other terms, beside a `pose_loss` of weight 1.
+_VOTE_WEIGHT = 0.08
+_FLIP_WEIGHT = 0.15
+_TOOTH_ID_WEIGHT = 0.06
+_ERROR_WEIGHT = 0.03
+_POINT_TO_POINT_WEIGHT = (
+    0.3  # within the votes' term: a point cannot know as well where it is along the surface
+)
+_LIKELIHOOD_OFFSET = 3  # keeps the error's term positive down to about 1°; it has no gradient
 
 
 class LossWeights(Section):
@@ -35,9 +45,12 @@ class LossWeights(Section):
 
 
 def geodesic(first: Tensor, second: Tensor) -> Tensor:
-    """The angle in radians between (..., 3, 3) rotations.
+    """Return the angle in radians between (..., 3, 3) rotations.
 
     It equals arccos((trace - 1) / 2), whose gradient is infinite at 0° and 180°; this one's is finite.
+
+    >>> geodesic(torch.eye(3), torch.tensor([-1.0, -1, 1]).diag())
+    tensor(3.1416)
     """
     with torch.autocast(first.device.type, enabled=False):
         relative = first.mT @ second
@@ -49,7 +62,10 @@ def geodesic(first: Tensor, second: Tensor) -> Tensor:
 def pose_loss(
     answer: Prediction | Refinement, rotation: Tensor, origin: Tensor, weights: LossWeights
 ) -> Tensor:
-    """(crowns,). The weights are scaled to a sum of 1, so that only their ratios matter."""
+    """Return each crown's loss against its true (crowns, 3, 3) rotation and (crowns, 3) origin in millimetres.
+
+    The weights are scaled to a sum of 1, so that only their ratios matter.
+    """
     return (
         weights.rotation * (answer.rotation - rotation).square().sum((1, 2))
         + weights.translation * (answer.origin - origin).square().sum(1)
@@ -60,26 +76,34 @@ def pose_loss(
 def refiner_loss(
     start: Tensor, answer: Refinement, batch: Mapping[str, Tensor], weights: LossWeights
 ) -> Tensor:
-    """(crowns,). From a `start` that is out of reach, the refiner learns only to say that it is lost."""
-    rotation, origin, points = batch["rotation"], batch["origin"], batch["points"]
+    """Return each crown's loss for one pass of the refiner from the rotation `start`, on a `training_batch`.
+
+    From a start that is out of reach, the refiner learns only to say that its answer is flipped.
+    """
+    rotation = batch["rotation"]
+    origin = batch["origin"]
+    points = batch["points"]
     with torch.autocast(rotation.device.type, enabled=False):
-        misses = answer.votes @ rotation.mT + origin[:, None] - points[..., :3]
-    votes = (misses * points[..., 3:]).sum(2).abs().mean(1) + 0.3 * misses.abs().mean((1, 2))
-    in_reach, error = geodesic(start, rotation) < _REACH_RAD, geodesic(answer.rotation, rotation).detach()
-    right_way, was_told, identities = error < _FLIPPED_RAD, batch["told"] > 0, batch["identities"]
+        residuals = answer.votes @ rotation.mT + origin[:, None] - points[..., :3]
+    point_to_plane = (residuals * points[..., 3:]).sum(2).abs().mean(1)
+    vote_loss = point_to_plane + _POINT_TO_POINT_WEIGHT * residuals.abs().mean((1, 2))
 
-    def doubt(logits: Tensor, truth: Tensor) -> Tensor:
-        return binary_cross_entropy_with_logits(logits, truth.to(logits.dtype), reduction="none")
-
-    which_tooth = torch.where(
-        was_told,
-        doubt(answer.as_told, batch["told"] == identities),
-        cross_entropy(answer.identities, identities, reduction="none"),
+    in_reach = geodesic(start, rotation) < _REACH_RAD
+    error = geodesic(answer.rotation, rotation).detach()
+    is_unflipped = error < _FLIPPED_RAD
+    id_loss = torch.where(
+        batch["given_ids"] > 0,
+        _binary_cross_entropy(answer.id_match_logit, batch["given_ids"] == batch["true_ids"]),
+        cross_entropy(answer.id_logits, batch["true_ids"], reduction="none"),
     )
-    # An exponential distribution's log-likelihood, which is least when it predicts the mean error.
-    surprise = answer.log_error + error * torch.exp(-answer.log_error) + 3
+    # An exponential distribution's negative log-likelihood, which is least when it predicts the mean error.
+    error_loss = answer.log_error + error * torch.exp(-answer.log_error) + _LIKELIHOOD_OFFSET
     return (
-        in_reach * (pose_loss(answer, rotation, origin, weights) + 0.08 * votes)
-        + 0.15 * doubt(answer.right_way, right_way)
-        + right_way * (0.06 * which_tooth + 0.03 * surprise)
+        in_reach * (pose_loss(answer, rotation, origin, weights) + _VOTE_WEIGHT * vote_loss)
+        + _FLIP_WEIGHT * _binary_cross_entropy(answer.unflipped_logit, is_unflipped)
+        + is_unflipped * (_TOOTH_ID_WEIGHT * id_loss + _ERROR_WEIGHT * error_loss)
     )
+
+
+def _binary_cross_entropy(logits: Tensor, truth: Tensor) -> Tensor:
+    return binary_cross_entropy_with_logits(logits, truth.to(logits.dtype), reduction="none")
