@@ -1,4 +1,7 @@
-"""Arches as other scanners and segmenters would give them. Meshes are changed, where training changes points."""
+"""Arches as other scanners and segmenters would give them.
+
+These change meshes. Training's augmentation changes points, with other code.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,11 +9,14 @@ from typing import Any
 import numpy as np
 import trimesh
 from scipy.spatial import KDTree
-from scipy.spatial.transform import Rotation
+
+from raydent.teeth.poses.rows import row_to_matrix
 
 
 @dataclass(frozen=True)
 class Arch:
+    """A segmented arch with its labelled poses, in millimetres."""
+
     vertices: np.ndarray
     faces: np.ndarray
     labels: np.ndarray
@@ -19,13 +25,8 @@ class Arch:
     """Its teeth's poses."""
 
 
-def pose_of(row: dict[str, Any]) -> tuple[Rotation, np.ndarray]:
-    return Rotation.from_quat([row[name] for name in ("qx", "qy", "qz", "qw")]), np.array(
-        [row[name] for name in "xyz"]
-    )
-
-
 def finer(arch: Arch) -> Arch:
+    """Split each face into four."""
     vertices, faces, children = trimesh.remesh.subdivide(arch.vertices, arch.faces, return_index=True)
     labels = np.empty(len(faces), int)
     labels[np.array(list(children.values()))] = arch.labels[list(children), None]
@@ -33,6 +34,7 @@ def finer(arch: Arch) -> Arch:
 
 
 def smoothed(arch: Arch, _: np.random.Generator) -> Arch:
+    """Remesh the arch finer, and smooth it."""
     arch = finer(arch)
     mesh = trimesh.smoothing.filter_taubin(
         trimesh.Trimesh(arch.vertices, arch.faces, process=False), iterations=20
@@ -41,13 +43,15 @@ def smoothed(arch: Arch, _: np.random.Generator) -> Arch:
 
 
 def closed(arch: Arch, _: np.random.Generator) -> Arch:
-    """Each crown's rim is joined to a point 1 mm below its middle, and the gum goes."""
-    vertices, faces, labels = [arch.vertices], [], []
+    """Join each crown's rim to a point 1 mm below its middle, and remove the gum."""
+    vertices = [arch.vertices]
+    faces = []
+    labels = []
     for row in arch.rows:
         own = arch.faces[arch.labels == row["fdi"]]
         edges = trimesh.geometry.faces_to_edges(own)
         rim = edges[trimesh.grouping.group_rows(np.sort(edges, axis=1), require_count=1)]
-        apex = arch.vertices[rim[:, 0]].mean(0) - pose_of(row)[0].apply([0, 0, 1])
+        apex = arch.vertices[rim[:, 0]].mean(0) - row_to_matrix(row)[:3, 2]
         faces.append(np.vstack([own, np.insert(rim[:, ::-1], 2, sum(map(len, vertices)), axis=1)]))
         vertices.append(apex[None])
         labels += [row["fdi"]] * len(faces[-1])
@@ -55,39 +59,40 @@ def closed(arch: Arch, _: np.random.Generator) -> Arch:
 
 
 def short_margins(arch: Arch, _: np.random.Generator) -> Arch:
+    """Label as gum each face that is within 1 mm of the gum."""
     arch = finer(arch)
     gum = KDTree(arch.vertices[np.unique(arch.faces[arch.labels == 0])])
-    return replace(
-        arch,
-        labels=arch.labels * (gum.query(arch.vertices[arch.faces].mean(1), distance_upper_bound=1)[0] > 1),
-    )
+    distances_mm, _ = gum.query(arch.vertices[arch.faces].mean(1), distance_upper_bound=1)
+    return replace(arch, labels=arch.labels * (distances_mm > 1))
 
 
 def long_margins(arch: Arch, _: np.random.Generator) -> Arch:
+    """Give each face of gum that is within 1 mm of a tooth that tooth's label."""
     arch = finer(arch)
-    corners, owners = arch.faces[arch.labels > 0].ravel(), arch.labels[arch.labels > 0].repeat(3)
-    nearest = KDTree(arch.vertices[corners]).query(arch.vertices[arch.faces].mean(1), distance_upper_bound=1)[
-        1
-    ]
-    return replace(arch, labels=np.where(arch.labels > 0, arch.labels, np.append(owners, 0)[nearest]))
+    corners = arch.faces[arch.labels > 0].ravel()
+    corner_labels = np.append(arch.labels[arch.labels > 0].repeat(3), 0)  # the last is for "none in reach"
+    teeth = KDTree(arch.vertices[corners])
+    _, nearest = teeth.query(arch.vertices[arch.faces].mean(1), distance_upper_bound=1)
+    return replace(arch, labels=np.where(arch.labels > 0, arch.labels, corner_labels[nearest]))
 
 
 def brackets(arch: Arch, _: np.random.Generator) -> Arch:
-    """A block of 3 x 3 mm stands 1.5 mm proud of the middle of every crown's cheek side."""
+    """Raise a block of 3 x 3 mm by 1.5 mm from the middle of every crown's cheek side."""
     arch = finer(arch)
     vertices = arch.vertices.copy()
     for row in arch.rows:
-        own, (rotation, origin) = np.unique(arch.faces[arch.labels == row["fdi"]]), pose_of(row)
-        x, y, z = rotation.inv().apply(vertices[own] - origin).T
-        vertices[own[(np.abs(x) < 1.5) & (np.abs(z - z.min() / 2) < 1.5) & (y > 0.5)]] += rotation.apply(
-            [0, 1.5, 0]
-        )
+        own = np.unique(arch.faces[arch.labels == row["fdi"]])
+        pose = row_to_matrix(row)
+        x, y, z = ((vertices[own] - pose[:3, 3]) @ pose[:3, :3]).T
+        in_block = (np.abs(x) < 1.5) & (np.abs(z - z.min() / 2) < 1.5) & (y > 0.5)
+        vertices[own[in_block]] += 1.5 * pose[:3, 1]
     return replace(arch, vertices=vertices)
 
 
 def misnumbered(arch: Arch, rng: np.random.Generator) -> Arch:
-    """In seven arches of ten, two teeth swap numbers: one tooth in ten. Half of the pairs are neighbours."""
-    numbers, fdis = np.arange(100), sorted(row["fdi"] for row in arch.rows)
+    """Swap two teeth's numbers in seven arches of ten: one tooth in ten. Half of the pairs are neighbours."""
+    numbers = np.arange(100)
+    fdis = sorted(row["fdi"] for row in arch.rows)
     if rng.random() < 0.7:
         first = rng.integers(len(fdis) - 1)
         pair = np.take(fdis, [first, first + 1]) if rng.random() < 0.5 else rng.choice(fdis, 2, replace=False)

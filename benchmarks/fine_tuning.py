@@ -10,23 +10,20 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.csv
-from scipy.spatial.transform import Rotation
+from scipy.spatial.transform import RigidTransform, Rotation
 
 import raydent
-from benchmarks.arch_changes import pose_of
 from benchmarks.timing import seconds
+from raydent.teeth.poses.rows import matrix_to_row, row_to_matrix
 
-_LEAN = Rotation.from_euler("x", 10, degrees=True)
+_LEAN = RigidTransform.from_rotation(Rotation.from_euler("x", 10, degrees=True)).as_matrix()
 
 
 def write_leaning(poses: str, out: Path, *, patients: int | None = None) -> None:
+    """Copy the first patients' poses, each turned by 10° about its own x axis."""
     rows = pyarrow.csv.read_csv(poses).to_pylist()
     cases = sorted({row["case"] for row in rows})[:patients]
-    leaning = [
-        row | dict(zip(("qx", "qy", "qz", "qw"), (pose_of(row)[0] * _LEAN).as_quat(), strict=True))
-        for row in rows
-        if row["case"] in cases
-    ]
+    leaning = [row | matrix_to_row(row_to_matrix(row) @ _LEAN) for row in rows if row["case"] in cases]
     pyarrow.csv.write_csv(pa.Table.from_pylist(leaning), out)
 
 

@@ -15,11 +15,12 @@ from benchmarks.timing import median_seconds, require, row
 from raydent.teeth.phantoms import make_arch, make_crown_mesh
 from raydent.teeth.reading import read_mesh_scan
 
-_POINTS = 384
+_POINTS = 384  # as many as the starter model reads of each crown
+_CENTRES_WITHIN_MM = 0.7  # the mean of so few random points is off by about 0.15 mm on each axis
 
 
 def usual(path: Path, sidecar: Path | None) -> np.ndarray:
-    """Returns each crown's centre. Labels are per face, since trimesh merges vertices."""
+    """Return each crown's centre, by trimesh. Labels are per face, since trimesh merges vertices."""
     mesh = trimesh.load(path)
     labels = np.array(json.loads(sidecar.read_text())["labels"]) if sidecar else np.ones(len(mesh.faces))
     centres = []
@@ -32,6 +33,7 @@ def usual(path: Path, sidecar: Path | None) -> np.ndarray:
 
 
 def ours(path: Path, sidecar: Path | None) -> np.ndarray:
+    """Return each crown's centre, by raydent."""
     return np.array([crown.centre for crown in read_mesh_scan(path, sidecar=sidecar, points=_POINTS).crowns])
 
 
@@ -45,9 +47,8 @@ def main() -> None:
             for suffix in ("stl", "ply", "obj"):
                 path = Path(folder, f"mesh.{suffix}")
                 trimesh.Trimesh(mesh.vertices, mesh.faces, process=False).export(path)
-                require(
-                    np.abs(usual(path, sidecar) - ours(path, sidecar)).max() < 0.7, f"the crowns of {suffix}"
-                )
+                difference_mm = np.abs(usual(path, sidecar) - ours(path, sidecar)).max()
+                require(difference_mm < _CENTRES_WITHIN_MM, f"the crowns of {suffix}")
                 calls = [partial(read, path, sidecar) for read in (usual, ours)]
                 theirs, mine = median_seconds(calls, rounds=3 if sidecar else 21)
                 row(

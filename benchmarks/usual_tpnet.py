@@ -13,12 +13,13 @@ from raydent.teeth.tpnet.network import Backbone, InputTransform, TPNet
 
 
 def usual_nearest(features: Tensor, k: int) -> Tensor:
-    """(clouds, channels, points) to (clouds, points, k)."""
+    """Return (clouds, points, k) indices of the nearest points, from (clouds, channels, points) features."""
     squared = features.square().sum(1, keepdim=True)
     return (2 * features.mT @ features - squared - squared.mT).topk(k).indices
 
 
 def _layer(fast: EdgeConv | PointConv, convolution: type[nn.Module], norm: type[nn.Module]) -> nn.Sequential:
+    """Return a convolution, batch norm and LeakyReLU with the fast layer's weights."""
     outputs, inputs = fast.linear.weight.shape
     layer = nn.Sequential(convolution(inputs, outputs, 1, bias=False), norm(outputs), nn.LeakyReLU(0.2))
     layer.to(fast.linear.weight)
@@ -28,6 +29,8 @@ def _layer(fast: EdgeConv | PointConv, convolution: type[nn.Module], norm: type[
 
 
 class UsualEdgeConv(nn.Module):
+    """EdgeConv as DGCNN's own code computes it, on (clouds, channels, points) features."""
+
     def __init__(self, fast: EdgeConv) -> None:
         super().__init__()
         self.layer = _layer(fast, nn.Conv2d, nn.BatchNorm2d)
@@ -50,9 +53,8 @@ class GeometricEdgeConv(nn.Module):
         self.layer = TheirEdgeConv(nn.Identity())  # it would reset the weights of any layers given to it
         self.layer.nn = nn.Sequential(copy.deepcopy(fast.linear), copy.deepcopy(fast.norm), nn.LeakyReLU(0.2))
         weight = self.layer.nn[0].weight
-        weight.data = weight.data.roll(
-            weight.shape[1] // 2, 1
-        )  # it has the centre first, then the difference
+        # It has the centre first, then the difference.
+        weight.data = weight.data.roll(weight.shape[1] // 2, 1)
 
     def forward(self, features: Tensor, neighbours: Tensor) -> Tensor:
         clouds, points, k = neighbours.shape
@@ -70,7 +72,8 @@ class UsualBackbone(nn.Module):
         self.project = fast.project
 
     def forward(self, points: Tensor) -> Tensor:
-        features, outputs = points.mT, []
+        features = points.mT
+        outputs = []
         for block in self.blocks:
             with torch.no_grad():
                 neighbours = usual_nearest(features if outputs else features[:, :3], self.k)
@@ -93,10 +96,8 @@ class UsualTransform(nn.Module):
 
 
 def usual_form(fast: TPNet, edge_conv: type[nn.Module] = UsualEdgeConv) -> TPNet:
-    """A copy of the network, with the same weights, that computes the usual way."""
+    """Return a copy of the network, with the same weights, that computes the usual way."""
     usual = copy.deepcopy(fast)
-    usual.transform, usual.backbone = (
-        UsualTransform(usual.transform),
-        UsualBackbone(usual.backbone, edge_conv),
-    )
+    usual.transform = UsualTransform(usual.transform)
+    usual.backbone = UsualBackbone(usual.backbone, edge_conv)
     return usual.train(fast.training)

@@ -8,6 +8,7 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from raydent.teeth.phantoms import make_arch, make_crown_mesh
+from raydent.teeth.poses.rows import row_to_matrix
 
 UNIVERSAL = dict(
     zip([*range(18, 10, -1), *range(21, 29), *range(38, 30, -1), *range(41, 49)], range(1, 33), strict=True)
@@ -84,8 +85,8 @@ def closed(vertices, faces):
 def poses(rows):
     """Rotations and origins of rows of the `teeth` table."""
     rows = rows.to_pylist() if isinstance(rows, pa.Table) else rows
-    quaternions = [[row[name] for name in ("qx", "qy", "qz", "qw")] for row in rows]
-    return Rotation.from_quat(quaternions), np.array([[row[name] for name in "xyz"] for row in rows])
+    matrices = np.array([row_to_matrix(row) for row in rows])
+    return Rotation.from_matrix(matrices[:, :3, :3]), matrices[:, :3, 3]
 
 
 def apart(first, second):
