@@ -1,0 +1,1 @@
+"""Finding and numbering the teeth of an arch that has no labels."""

@@ -1,0 +1,147 @@
+"""The first half of segmenting: a mesh to its cells. It needs no torch, so it runs where the file is read."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from raydent.errors import Reason, ScanError
+from raydent.teeth.crowns.faces import _clear_repeats, _welded
+from raydent.teeth.segmentation.geometry.cells import (
+    Cells,
+    Triangles,
+    coarsen,
+    group_means,
+    join_cells,
+    measure,
+    sample_cells,
+)
+from raydent.teeth.segmentation.geometry.frames import principal_frame
+from raydent.teeth.segmentation.geometry.topology import adjacent_faces, pieces_and_winding
+
+MAX_AREA_MM2 = 100_000.0
+"""Two plaster models on their bases have about a third of this."""
+# A connected piece may be a jaw if it is this large, and has this share of the largest piece's area.
+_LEAST_PART_MM2 = 500.0
+_LEAST_PART_SHARE = 0.15
+_BULGE_MM = 3.2
+_LANDMARKS = 3000
+
+
+@dataclass(frozen=True)
+class RawArch:
+    """A mesh with no labels: welded, wound outwards, and without its empty or repeated faces."""
+
+    vertices: np.ndarray
+    """(n, 3) float64, in mm, in the scan's own coordinates."""
+    faces: np.ndarray
+    """(m, 3) int32."""
+    face_of_original: np.ndarray
+    """For each face of the file, the one of `faces` whose label it takes."""
+    adjacent: np.ndarray
+    """(m, 3): each face's neighbours."""
+    triangles: Triangles
+    """Along the mesh's principal axes, as `cells` are."""
+    cells: Cells
+    cell_of_face: np.ndarray
+    part_of_cell: np.ndarray
+    """Large pieces that do not touch are parts, each with cells of its own. Two jaws are usually two."""
+    is_inside_out: bool
+
+
+def preprocess(vertices: np.ndarray, faces: np.ndarray) -> RawArch:
+    """Prepare a mesh in mm for the segmenter. Its vertices need not be shared between faces."""
+    vertices, faces, face_of_original = _cleaned(vertices, faces)
+    adjacent = adjacent_faces(faces)
+    pieces, is_reversed = pieces_and_winding(faces, adjacent)
+    _reverse(faces, adjacent, is_reversed)
+
+    # Near the origin first, since a scan may lie far from it and the triangles are in float32.
+    centred = vertices - vertices[0]
+    areas, centroids, _ = measure(centred, faces)
+    if areas.sum() > MAX_AREA_MM2:
+        raise ScanError(
+            Reason.TOO_LARGE,
+            f"its surface is {areas.sum():,.0f} mm², and the limit for segmenting is {MAX_AREA_MM2:,.0f}",
+        )
+    origin, axes = principal_frame(centroids, areas)
+    upright = ((centred - origin) @ axes).astype(np.float32)
+    triangles = measure(upright, faces)
+
+    part_of_face = _parts(pieces, triangles)
+    cell_of_face = np.empty(len(faces), np.int32)
+    parts: list[Cells] = []
+    is_inside_out = False
+    for part in range(part_of_face.max() + 1):
+        own = np.flatnonzero(part_of_face == part)
+        cells, own_cells, _ = sample_cells(upright, faces.take(own, 0), triangles.take(own))
+        if _faces_inwards(cells):
+            is_inside_out = True
+            cells = cells._replace(normals=-cells.normals, bulges=-cells.bulges)
+            triangles.normals[own] *= -1
+            _reverse(faces, adjacent, own)
+        cell_of_face[own] = own_cells + sum(len(earlier.areas) for earlier in parts)
+        parts.append(cells)
+    return RawArch(
+        vertices=vertices,
+        faces=faces,
+        face_of_original=face_of_original,
+        adjacent=adjacent,
+        triangles=triangles,
+        cells=join_cells(parts),
+        cell_of_face=cell_of_face,
+        part_of_cell=np.repeat(np.arange(len(parts)), [len(cells.areas) for cells in parts]),
+        is_inside_out=is_inside_out,
+    )
+
+
+def _cleaned(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Weld the vertices and drop empty or repeated faces. Also returns a kept face for each original one."""
+    vertices = np.ascontiguousarray(vertices, np.float64)
+    faces = np.ascontiguousarray(faces, np.int64)
+    corners, count = _welded(vertices.view(np.uint64), faces)
+    source = np.empty(count, np.int64)
+    source[corners.ravel()] = faces.ravel()
+    vertices = vertices.take(source, 0)
+
+    areas = measure(vertices, corners).areas
+    _clear_repeats(corners, areas)
+    is_kept = areas > 0
+    if not is_kept.any():
+        raise ScanError(Reason.UNREADABLE, "it has no surface: its faces have no area")
+    face_of_original = np.cumsum(is_kept, dtype=np.int32) - 1
+    if is_kept.all():
+        return vertices, corners, face_of_original
+    kept = corners.compress(is_kept, 0)
+    face_of_vertex = np.zeros(count, np.int32)
+    face_of_vertex[kept] = np.arange(len(kept))[:, None]
+    face_of_original[~is_kept] = face_of_vertex[corners[~is_kept]].max(1)
+    return vertices, kept, face_of_original
+
+
+def _reverse(faces: np.ndarray, adjacent: np.ndarray, chosen: np.ndarray) -> None:
+    """Wind the chosen faces the other way, in place."""
+    faces[chosen] = faces[chosen][:, ::-1]
+    adjacent[chosen] = adjacent[chosen][:, [1, 0, 2]]
+
+
+def _parts(pieces: np.ndarray, triangles: Triangles) -> np.ndarray:
+    """Return each face's part. A small piece, such as a loose crown, joins the nearest large one."""
+    piece_areas = np.bincount(pieces, triangles.areas)
+    is_large = piece_areas > max(_LEAST_PART_MM2, _LEAST_PART_SHARE * piece_areas.max())
+    if is_large.sum() < 2:
+        return np.zeros(len(pieces), np.int64)
+    from scipy.spatial import KDTree
+
+    part_of_piece = np.cumsum(is_large) - 1
+    landmarks = np.flatnonzero(is_large[pieces])
+    landmarks = landmarks[:: 1 + len(landmarks) // _LANDMARKS]
+    middles = group_means(triangles.centroids, triangles.areas, pieces, len(piece_areas))[~is_large]
+    nearest = landmarks[KDTree(triangles.centroids[landmarks]).query(middles)[1]]
+    part_of_piece[~is_large] = part_of_piece[pieces[nearest]]
+    return part_of_piece[pieces]
+
+
+def _faces_inwards(cells: Cells) -> bool:
+    """Is the surface mostly hollow at the scale of a cusp? An arch is open, so it has no volume to go by."""
+    coarse, _ = coarsen(cells, _BULGE_MM)
+    return bool(coarse.areas @ (coarse.bulges * np.abs(coarse.bulges)) < 0)

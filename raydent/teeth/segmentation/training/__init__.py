@@ -1,0 +1,1 @@
+"""Training the segmenter: its rows, their augmentation, its loss and its learner."""
