@@ -7,7 +7,6 @@ or 3 round to that of quadrant 2 or 4, the upper jaw first. A kind is a slot wit
 import numpy as np
 
 from raydent.teeth import numbering
-from raydent.teeth.poses.confidence import _WIDTHS_MM
 
 PLACES = 8
 JAW_SLOTS = 2 * PLACES
@@ -19,7 +18,10 @@ FDI_OF_SLOT = np.array(
 PLACE_OF_SLOT = (FDI_OF_SLOT % 10).astype(np.int64)
 KIND_OF_SLOT = PLACE_OF_SLOT - 1 + PLACES * (np.arange(SLOTS) // JAW_SLOTS)
 MIRRORED_SLOT = np.arange(SLOTS).reshape(2, JAW_SLOTS)[:, ::-1].ravel()
-WIDTH_MM_OF_SLOT = np.array([*_WIDTHS_MM[True], *_WIDTHS_MM[False]])[KIND_OF_SLOT]
+# Typical mesiodistal widths, from the central incisor back.
+_UPPER_WIDTHS_MM = (8.6, 7.0, 7.9, 7.2, 6.8, 10.5, 10.0, 9.5)
+_LOWER_WIDTHS_MM = (5.4, 6.0, 6.9, 7.1, 7.2, 11.2, 10.8, 10.5)
+WIDTH_MM_OF_SLOT = np.array(_UPPER_WIDTHS_MM + _LOWER_WIDTHS_MM)[KIND_OF_SLOT]
 
 
 def slot_of(fdi: int) -> int:
