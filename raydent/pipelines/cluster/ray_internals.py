@@ -78,9 +78,13 @@ def keeping_ctrl_c() -> AbstractContextManager[None]:
     return temporarily.attributes(TorchTrainer, _register_sigint_handler=_do_nothing)
 
 
-def run_on_workers(worker_group: Any, function: Callable[[int], None]) -> None:
-    """Call `function(rank)` on all of Ray Train's workers at once. Its backends have no public way to do so."""
-    ray.get([worker_group.execute_single_async(rank, function, rank) for rank in range(len(worker_group))])
+def run_on_workers(worker_group: Any, function: Callable[..., None], *arguments: Any) -> None:
+    """Call `function(rank, *arguments)` on all of Ray Train's workers at once. Its backends have no public way.
+
+    Ray reads the function's `__name__`, so a `functools.partial` will not do.
+    """
+    ranks = range(len(worker_group))
+    ray.get([worker_group.execute_single_async(rank, function, rank, *arguments) for rank in ranks])
 
 
 def pause_when_ahead(stream: ray.data.Dataset) -> None:

@@ -2,7 +2,6 @@
 
 import uuid
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from ray.train.backend import Backend
@@ -30,8 +29,8 @@ class _FileBackend(Backend):
         workers = len(worker_group)
         if workers > 1:
             url = f"file://{backend_config.folder}/{uuid.uuid4().hex}"
-            ray_internals.run_on_workers(worker_group, partial(_join, backend_config.backend, url, workers))
+            ray_internals.run_on_workers(worker_group, _join, workers, backend_config.backend, url)
 
 
-def _join(backend: str, url: str, workers: int, rank: int) -> None:
+def _join(rank: int, workers: int, backend: str, url: str) -> None:
     distributed.init_process_group(backend, init_method=url, rank=rank, world_size=workers)
