@@ -21,7 +21,8 @@ import pyarrow.parquet as pq
 
 import raydent
 from benchmarks.timing import median_seconds, require, row, seconds
-from raydent.teeth.reading import read_mesh_scan
+from raydent.teeth.crowns.cutting import cut_crowns
+from raydent.teeth.reading import read_surface
 
 _DISTINCT = 20
 _CORES = 2
@@ -55,8 +56,8 @@ def usual_arch(path: Path) -> tuple[float, int]:
 def _starter() -> object:
     import torch
 
+    from raydent.stages.stage import STARTERS
     from raydent.teeth.poses.model import PoseModel
-    from raydent.training.folder import STARTERS
 
     torch.set_num_threads(1)
     return PoseModel(str(STARTERS / "poses"))
@@ -64,8 +65,8 @@ def _starter() -> object:
 
 def bare_arch(path: Path) -> list[float]:
     model = _starter()
-    crowns = read_mesh_scan(
-        path, sidecar=path.with_suffix(".json"), points=4 * model.estimator.job.model.points
+    crowns = cut_crowns(
+        read_surface(path, sidecar=path.with_suffix(".json")), points=4 * model.estimator.job.model.points
     ).crowns
     return [tooth["x"] for tooth in model.estimate(crowns)]
 

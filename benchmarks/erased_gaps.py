@@ -20,8 +20,8 @@ from raydent.implants.reading import read_volume
 from raydent.implants.sites.locator import Locator
 from raydent.implants.slices.crown_slices import crown_slices
 from raydent.implants.slices.survey import survey_volume
+from raydent.implants.stage import ImplantStage
 from raydent.implants.volume import Volume
-from raydent.training.folder import locate
 
 _TEETH = Path(__file__).with_name("held-out-teeth.csv")
 _WITHIN_MM = 1.5
@@ -70,9 +70,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("slices", type=Path)
-    parser.add_argument("--model", default="starter")
+    parser.add_argument("--model", default=ImplantStage.starter)
     options = parser.parse_args()
-    locator = Locator(locate(options.model, network="implants"))
+    locator = Locator(str(options.model))
     errors_mm = []
     for scan, volume, centre in gaps(options.slices):
         sites = locator.locate(crown_slices(volume))["implants"]

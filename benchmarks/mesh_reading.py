@@ -12,8 +12,9 @@ import numpy as np
 import trimesh
 
 from benchmarks.timing import median_seconds, require, row
+from raydent.teeth.crowns.cutting import cut_crowns
 from raydent.teeth.phantoms import make_arch, make_crown_mesh
-from raydent.teeth.reading import read_mesh_scan
+from raydent.teeth.reading import read_surface
 
 _POINTS = 384  # as many as the starter model reads of each crown
 _CENTRES_WITHIN_MM = 0.7  # the mean of so few random points is off by about 0.15 mm on each axis
@@ -34,7 +35,8 @@ def usual(path: Path, sidecar: Path | None) -> np.ndarray:
 
 def ours(path: Path, sidecar: Path | None) -> np.ndarray:
     """Return each crown's centre, by raydent."""
-    return np.array([crown.centre for crown in read_mesh_scan(path, sidecar=sidecar, points=_POINTS).crowns])
+    crowns = cut_crowns(read_surface(path, sidecar=sidecar), points=_POINTS).crowns
+    return np.array([crown.centre for crown in crowns])
 
 
 def main() -> None:

@@ -27,9 +27,10 @@ from scipy.spatial.transform import Rotation
 import raydent
 from raydent.implants.reading import read_volume, write_dicom
 from raydent.implants.volume import Volume
-from raydent.results import journal
+from raydent.results import journal, schemas
 from raydent.results.folder import Results
 from raydent.teeth.phantoms import make_crown_mesh
+from raydent.teeth.poses.rows import POSE_COLUMNS
 
 _DISTINCT = 2800
 _SLICES_A_SERIES = 450  # as a scanner writes, where a phantom has far fewer
@@ -123,7 +124,7 @@ def publish(folder: Path, count: int) -> None:
     raydent.phantoms(folder / "archive", arches=1, volumes=0)
     results = Results(raydent.annotate(folder / "archive", folder / "results").results)
     [real] = next(journal.Journal(results).read()).to_pylist()
-    batch = pa.Table.from_pylist([real] * 1000, journal.SCHEMA)
+    batch = pa.Table.from_pylist([real] * 1000, schemas.journal())
     teeth, rng = batch["teeth"].combine_chunks(), np.random.default_rng(0)
     batches = -(-count // len(teeth.values))
     for index in range(batches):
@@ -136,7 +137,9 @@ def publish(folder: Path, count: int) -> None:
         journal.append(
             results,
             1,
-            pa.table({name: changed.get(name, batch[name]) for name in batch.column_names}, journal.SCHEMA),
+            pa.table(
+                {name: changed.get(name, batch[name]) for name in batch.column_names}, schemas.journal()
+            ),
         )
     timed(f"publishing {count:,} teeth", count, "annotate", folder / "archive", folder / "results")
     expect_rows(folder / "results", "teeth", batches * len(teeth.values) + len(real["teeth"]))
@@ -170,7 +173,8 @@ def commands(folder: Path, count: int) -> None:
     for form in ("csv", "slicer"):
         timed(f"  export {form}", count, "export", results.url, folder / f"{form}{count}", "--format", form)
         timed(f"  evaluate {form}", count, "evaluate", results.url, folder / f"{form}{count}")
-    labels = shutil.copy(results.path("teeth.parquet"), folder / "labels.parquet")
+    labels = folder / "labels.parquet"
+    pq.write_table(results.table("teeth", ["scan", "fdi", *POSE_COLUMNS]), labels)
     timed("  prepare", count, "prepare", archive, labels, folder / f"dataset{count}")
 
 

@@ -3,7 +3,9 @@
 The work is imported when it is called for, so that `import raydent` and `--help` stay quick.
 """
 
+import getpass
 import os
+from dataclasses import asdict
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,12 +15,12 @@ if TYPE_CHECKING:
 
     from raydent.pipelines.annotate.dry_run import Forecast
     from raydent.pipelines.annotate.run import Annotated
-    from raydent.pipelines.export import Exported
     from raydent.pipelines.phantoms import Generated
     from raydent.pipelines.prepare.run import Prepared
     from raydent.pipelines.train.run import Trained
     from raydent.pipelines.tune.run import Tuned
     from raydent.review.evaluation.figures import Evaluation
+    from raydent.review.selection import Exported
 
 Place = str | PurePath
 Device = Literal["auto", "cpu", "cuda"]
@@ -32,6 +34,7 @@ def annotate(
     pose_model: Place | None = None,
     implant_model: Place | None = None,
     corrections: Place | None = None,
+    reviewer: str | None = None,
     ird: bool | None = None,
     numbering: str | None = None,
     unit: str | None = None,
@@ -40,6 +43,7 @@ def annotate(
     redo: bool = False,
     retry_failed: bool = False,
     prune: bool = False,
+    erase_decisions: bool = False,
     dry_run: bool = False,
     timeout: float = 300,
     device: Device = "auto",
@@ -55,8 +59,9 @@ def annotate(
         results: The folder for the tables and the report.
         pose_model: A TP-Net model folder, or `starter`, the default.
         implant_model: A folder with the models `mspenet` and `ird` in it, or `starter`, the default.
-        corrections: An edited export, as CSV or Slicer markups. What was changed or accepted in it is published
-            as reviewed, and is kept until its scan changes.
+        corrections: An edited export, as CSV or Slicer markups, a table of labels, or another results folder.
+            What a reviewer decided in it goes into the log of decisions, and from there into the tables.
+        reviewer: Who made the corrections, where they do not say. By default your user name.
         ird: Keep only sites inside IRD's regions. On by default.
         numbering: fdi, universal, meshsegnet or meshsegnet-lower, for files that do not say.
         unit: The meshes' unit: mm (the default), cm, m, in or um.
@@ -64,44 +69,33 @@ def annotate(
         case_pattern: A regular expression whose first group finds the patient in a scan's path.
         redo: Accept another archive, model or option, and redo the scans that it affects.
         retry_failed: Try the failed scans again, although their files have not changed.
-        prune: Erase the answers of scans that are no longer in the archive.
+        prune: Erase the results of scans that are no longer in the archive. It stops if they have decisions.
+        erase_decisions: Let `prune` erase decisions too, or go on although files of decisions are missing.
         dry_run: Say what would be done and how long it would take. Nothing is written.
         timeout: The seconds that reading one scan may take.
         device: Where the networks run. `auto` uses GPUs if the cluster has any now; `cuda` asks for them.
         address: The Ray cluster to join. Without it, or RAY_ADDRESS, a private Ray is started here.
         cpus: The size of the private Ray. By default all of this machine's.
     """
-    from dataclasses import asdict
+    from raydent.pipelines.annotate.plan import Switches, make_plan
+    from raydent.review.decisions.importing import read_import
 
-    from raydent.archive.options import parse_options
-    from raydent.pipelines.annotate.plan import make_plan
-    from raydent.review.labels import read_labels
-
-    corrected = None if corrections is None else read_labels(_url(corrections))
-    given = {
-        "pose_model": _text(pose_model),
-        "implant_model": _text(implant_model),
-        "ird": ird,
-        "case_pattern": case_pattern,
-    }
-    given |= asdict(parse_options(numbering, unit, spacing))
+    given = None if corrections is None else read_import(_url(corrections))
     plan = make_plan(
         _url(archive),
         _url(results),
-        given,
-        redo=redo,
-        retry_failed=retry_failed,
-        prune=prune,
-        timeout_s=timeout,
+        _reading(numbering, unit, spacing, case_pattern),
+        {"pose_model": _text(pose_model), "implant_model": _text(implant_model), "ird": ird},
+        Switches(redo, retry_failed, prune, erase_decisions, timeout),
     )
     if dry_run:
         from raydent.pipelines.annotate.dry_run import forecast
 
         return forecast(plan, cpus=cpus)
 
-    from raydent.pipelines.annotate.run import annotate
+    from raydent.pipelines.annotate.run import Machines, annotate
 
-    return annotate(plan, corrected, device=device, address=address, cpus=cpus)
+    return annotate(plan, given, Machines(device, address, cpus), reviewer=reviewer or _user_name())
 
 
 def evaluate(
@@ -116,17 +110,16 @@ def evaluate(
         axes: The labels' axes in terms of ours, such as `-y,x,z` or `13:x,y,z 24:-x,-y,z`.
     """
     from raydent.review.evaluation.run import evaluate
-    from raydent.review.labels import read_labels
+    from raydent.stages.labelling import Convention
 
-    labelled = read_labels(os.fspath(labels), direction=pose_direction, axes=axes, or_proposals=True)
-    return evaluate(_url(results), labelled)
+    return evaluate(_url(results), os.fspath(labels), Convention(pose_direction, axes))
 
 
 def export(
     results: Place,
     out: Place,
     *,
-    format: Literal["csv", "slicer", "coco"] = "csv",
+    format: str = "csv",
     queue: bool = False,
     share: float | None = None,
     scan: list[str] | None = None,
@@ -136,9 +129,11 @@ def export(
     Args:
         results: A folder that `annotate` wrote.
         out: A new folder.
-        format: CSV tables; 3D Slicer markups, a plane a tooth and a line an implant; or COCO for CBCT slices.
+        format: `csv` for tables; `slicer` for 3D Slicer's markups, a plane a tooth and a line an implant;
+            or `coco` for CBCT slices.
         queue: Only the review queue, worst first.
-        share: The share of all answers that the queue is filled to, after the flagged ones. By default 0.15.
+        share: Queue every flagged answer, then the least certain ones, up to this share of all answers.
+            By default 0.15.
         scan: Only this scan, named as in the results. It may be repeated.
     """
     from raydent.pipelines.export import export
@@ -154,9 +149,9 @@ def export(
 
 
 def draw(results: Place, scan: str) -> "Image":
-    """One scan with its answer drawn in, as a Pillow image, which a notebook shows. No Ray is started."""
-    from raydent.pipelines.revisit import draw
+    """Return one scan with its answer drawn in, as a Pillow image, which a notebook shows. No Ray is started."""
     from raydent.results.folder import Results
+    from raydent.review.report.pictures import draw
 
     return draw(Results(_url(results)), scan)
 
@@ -184,6 +179,7 @@ def prepare(
         archive: A folder of scans, or a CSV or Parquet manifest of them.
         labels: A CSV or Parquet table, a folder with tables named teeth and implants or with Slicer markups,
             RESULTS for what is reviewed in it, or the word `masks` for a cylinder mask beside each volume.
+            RESULTS also gives its patients, and any of the options below that is left out.
         dataset: The folder to write.
         validation_share: The share of patients that training is checked and calibrated on.
         test_share: The share of patients that training never sees.
@@ -197,16 +193,17 @@ def prepare(
         address: The Ray cluster to join. Without it, or RAY_ADDRESS, a private Ray is started here.
         cpus: The size of the private Ray. By default all of this machine's.
     """
-    from raydent.archive.options import parse_options
+    from raydent.archive.output_folders import require_writable
+    from raydent.pipelines.prepare.plan import make_plan
     from raydent.pipelines.prepare.run import prepare
     from raydent.review.labels import read_labels
+    from raydent.stages.labelling import Convention
 
+    require_writable(_url(dataset), "dataset")
+    labelled = read_labels(os.fspath(labels), Convention(pose_direction, axes))
     return prepare(
-        _url(archive),
-        read_labels(os.fspath(labels), direction=pose_direction, axes=axes),
+        make_plan(_url(archive), labelled, _reading(numbering, unit, spacing, case_pattern)),
         _url(dataset),
-        options=parse_options(numbering, unit, spacing),
-        case_pattern=case_pattern,
         validation_share=validation_share,
         test_share=test_share,
         accept_labels=accept_labels,
@@ -276,12 +273,17 @@ def estimate_poses(
     unit: str | None = None,
     device: str = "cpu",
 ) -> "pa.Table":
-    """One mesh's rows of the `teeth` table, with no Ray started. Raises `ScanError` if it has no answer."""
+    """Return one mesh's rows of the `teeth` table, with no Ray started. Raises `ScanError` if it has no answer."""
     from raydent.archive.options import parse_options
-    from raydent.pipelines.single import answer_one
+    from raydent.pipelines.single import table_of_one
 
-    return answer_one(
-        _url(path), "teeth", parse_options(numbering, unit, None), device, pose_model=os.fspath(model)
+    return table_of_one(
+        _url(path),
+        "poses",
+        "teeth",
+        parse_options(numbering, unit, None),
+        device,
+        pose_model=os.fspath(model),
     )
 
 
@@ -293,15 +295,16 @@ def locate_implants(
     ird: bool = True,
     device: str = "cpu",
 ) -> "pa.Table":
-    """One CBCT scan's rows of the `implants` table, with no Ray started. Raises `ScanError` if it has no answer.
+    """Return one CBCT scan's rows of the `implants` table, with no Ray started.
 
-    `path` is a volume file, a DICOM folder, or any slice of one.
+    Raises `ScanError` if it has no answer. `path` is a volume file, a DICOM folder, or any slice of one.
     """
     from raydent.archive.options import parse_options
-    from raydent.pipelines.single import answer_one
+    from raydent.pipelines.single import table_of_one
 
-    return answer_one(
+    return table_of_one(
         _url(path),
+        "implants",
         "implants",
         parse_options(None, None, spacing),
         device,
@@ -314,6 +317,22 @@ def _url(place: Place) -> str:
     from raydent.archive import storage
 
     return storage.absolute(place)
+
+
+def _reading(
+    numbering: str | None, unit: str | None, spacing: str | float | None, case_pattern: str | None
+) -> dict[str, Any]:
+    """Return the options for reading an archive, checked, under the names that `Settings` has for them."""
+    from raydent.archive.options import parse_options
+
+    return {**asdict(parse_options(numbering, unit, spacing)), "case_pattern": case_pattern}
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run as a user with no name
+        return "unknown"
 
 
 def _text(place: Place | None) -> str | None:

@@ -13,6 +13,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from raydent import api
 from raydent.errors import RaydentError, UsageError
+from raydent.review.text import for_terminal
 
 # On a command line a path is text: a Path would lose a slash of s3://.
 _AS_TEXT: dict[Any, Any] = {api.Place: str, api.Place | None: str | None, str | float | None: str | None}
@@ -26,13 +27,13 @@ app = App(
 
 
 def _register(function: Callable[..., Any], *, with_json: bool = False) -> None:
-    """A function's own signature and docstring make its command, so the two cannot drift apart."""
+    """Make a command from a function's own signature and docstring, so that the two cannot drift apart."""
 
     @functools.wraps(function)
     def command(*arguments: Any, **options: Any) -> int:
         as_json = options.pop("json", False)
         summary = function(*arguments, **options)
-        print(json.dumps(summary, indent=1) if as_json else summary)
+        print(json.dumps(summary, indent=1) if as_json else for_terminal(str(summary)))
         return 3 if getattr(summary, "failed", 0) else 0
 
     parameters = [
@@ -53,6 +54,7 @@ def _register(function: Callable[..., Any], *, with_json: bool = False) -> None:
 
 
 def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
+    """Return a parameter as the command line takes it."""
     kind = _AS_TEXT.get(parameter.annotation, parameter.annotation)
     if parameter.default is False or parameter.name == "scan":
         kind = Annotated[kind, Parameter(negative=(), show_default=False)]
@@ -70,14 +72,14 @@ _register(api.evaluate, with_json=True)
 
 
 def run(arguments: list[str]) -> int:
-    """The exit status: 0 finished, 3 finished with failed scans, 2 a wrong call, 1 anything else."""
+    """Run a command. Returns 0 if it finished, 3 if some scans failed, 2 for a wrong call, and 1 for anything else."""
     try:
         command, bound, _ = app.parse_args(arguments, print_error=True, exit_on_error=False)
         return int(command(*bound.args, **bound.kwargs) or 0)
     except CycloptsError:
         return 2
     except (RaydentError, OSError) as error:
-        print(f"raydent: {error}", file=sys.stderr)
+        print(for_terminal(f"raydent: {error}"), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         print("raydent: interrupted; the same command goes on from here", file=sys.stderr)

@@ -10,7 +10,8 @@ from contextlib import suppress
 import psutil
 import pyarrow.parquet as pq
 
-from raydent.results.folder import TABLES, Results
+from raydent.results import schemas
+from raydent.results.folder import Results
 
 COMMAND = [sys.executable, "-m", "raydent"]
 
@@ -75,7 +76,7 @@ def wait_until(condition, process=None, *, seconds=300, every=0.02):
 
 def tables(results):
     """The published rows, in one order and less the run that answered them."""
-    found = {name: Results(str(results)).table(name) for name in TABLES}
+    found = {name: Results(str(results)).table(name) for name in schemas.tables() if name != "decisions"}
     found["scans"] = found["scans"].drop_columns("run")
     return {name: sorted(table.to_pylist(), key=repr) for name, table in found.items()}
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from raydent.archive import storage
+from raydent.archive.output_folders import MARKERS
 
-# A folder that holds one of these was written by raydent, and holds no scans.
-RESULTS_MARKER = "raydent-results.json"
-_OWN_FOLDERS = {RESULTS_MARKER, "model.safetensors"}
+# In a folder that raydent wrote, these could be taken for scans. Anything else there is listed as usual.
+_OWN_ENTRIES = {"attachments", "journal", "learning-curve.png", "lock", "pictures", "runs", "unfinished"}
+_FILES_OF_A_MODEL = {"model.json", "model.safetensors"}
 
 
 class File(NamedTuple):
@@ -36,16 +37,16 @@ class Listing:
 
 
 def locate(root: str, path: str) -> str:
+    """Return the URL of a path in an archive."""
     return path if storage.is_remote(path) else storage.join(root, path)
 
 
 def list_files(root: str, folder: str = "", *, recursive: bool = True) -> Listing:
+    """List the files of a folder under `root`, on a disk or on S3."""
     url = locate(root, folder).rstrip("/") or "/"
-    return (
-        _list_objects(url, folder, recursive)
-        if storage.is_remote(url)
-        else _list_local(url, folder, recursive)
-    )
+    if storage.is_remote(url):
+        return _list_objects(url, folder, recursive)
+    return _list_local(url, folder, recursive)
 
 
 def _list_objects(url: str, folder: str, recursive: bool) -> Listing:
@@ -56,10 +57,16 @@ def _list_objects(url: str, folder: str, recursive: bool) -> Listing:
         if key.startswith(prefix) and not key.endswith("/"):
             path = posixpath.join(folder, key.removeprefix(prefix))
             listing.folders[posixpath.dirname(path)].append(File(path, about["size"], about["ETag"]))
-    own = tuple(f"{name}/" for name, files in listing.folders.items() if name != folder and _is_own(files))
-    listing.folders = {
-        name: files for name, files in listing.folders.items() if not f"{name}/".startswith(own)
-    }
+    own = tuple(
+        posixpath.join(name, entry, "")
+        for name, files in listing.folders.items()
+        for entry in _own_entries(files)
+    )
+    if own:
+        listing.folders = {
+            name: [file for file in files if not f"{file.path}/".startswith(own)]
+            for name, files in listing.folders.items()
+        }
     return listing
 
 
@@ -77,10 +84,13 @@ def _list_local(url: str, top: str, recursive: bool) -> Listing:
         except OSError as error:
             listing.errors.append(f"{folder or '.'}: {error.strerror}")
             continue
-        if folder != top and _is_own(files):
-            continue
-        listing.folders[folder] = files
-        for entry in subfolders if recursive else ():
+        own = _own_entries(files)
+        listing.folders[folder] = [file for file in files if file.name not in own]
+        if not recursive:
+            break
+        for entry in subfolders:
+            if entry.name in own:
+                continue
             # Links wait until the end, so that a folder is found under its real name if it has one here.
             add = waiting.append if entry.is_symlink() else waiting.appendleft
             add((entry.path, posixpath.join(folder, entry.name)))
@@ -105,5 +115,7 @@ def _scan_folder(path: str, folder: str, listing: Listing) -> tuple[list[File], 
     return files, subfolders
 
 
-def _is_own(files: list[File]) -> bool:
-    return any(file.name in _OWN_FOLDERS for file in files)
+def _own_entries(files: list[File]) -> set[str]:
+    """Return the names to pass over in a folder with these files."""
+    names = {file.name for file in files}
+    return _OWN_ENTRIES if names & MARKERS or names >= _FILES_OF_A_MODEL else set()

@@ -17,12 +17,17 @@ class ReadOptions:
     spacing_mm: tuple[float, ...] | None = None
 
     def over(self, defaults: "ReadOptions") -> "ReadOptions":
+        """Return these options, with the `defaults` in place of any that are not set."""
         own = {option.name: value for option in fields(self) if (value := getattr(self, option.name))}
         return replace(defaults, **own) if own else defaults
 
 
 def parse_options(numbering: str | None, unit: str | None, spacing: str | float | None) -> ReadOptions:
-    """From the values that a user typed; an empty one is not set."""
+    """Check the values that a user typed. An empty one is not set.
+
+    >>> parse_options("FDI", "", "0,3")
+    ReadOptions(numbering='fdi', unit=None, spacing_mm=(0.3,))
+    """
     return ReadOptions(
         _choice("numbering", numbering, NUMBERINGS),
         _choice("unit", unit, tuple(MILLIMETRES)),

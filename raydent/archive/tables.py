@@ -33,6 +33,12 @@ class Table:
     columns: dict[str, list[str]]
     places: list[str]
 
+    @classmethod
+    def from_arrow(cls, name: str, table: pa.Table) -> "Table":
+        """Return an Arrow table as text, as if it had been read from a file called `name`."""
+        columns = {name: _as_texts(table[name]) for name in table.column_names}
+        return cls(name, columns, [f"row {row + 1}" for row in range(len(table))])
+
     def __len__(self) -> int:
         return len(self.places)
 
@@ -52,8 +58,16 @@ class Table:
         columns = {name: list(compress(cells, keep)) for name, cells in self.columns.items()}
         return Table(self.name, columns, list(compress(self.places, keep)))
 
+    def with_numbers(self, names: tuple[str, ...], values: np.ndarray) -> "Table":
+        """Return the table with (rows, len(names)) `values` in those columns. NaN leaves a cell empty."""
+        cells = {
+            name: ["" if math.isnan(value) else repr(value) for value in column]
+            for name, column in zip(names, values.T.tolist(), strict=True)
+        }
+        return Table(self.name, self.columns | cells, self.places)
+
     def texts(self, name: str) -> list[str]:
-        """A column's cells, all empty if there is no such column."""
+        """Return a column's cells, all empty if there is no such column."""
         return self.columns.get(name, [""] * len(self))
 
     def paths(self, name: str) -> list[str]:
@@ -61,7 +75,7 @@ class Table:
         return [clean[cell] for cell in self.texts(name)]
 
     def numbers(self, *names: str) -> np.ndarray:
-        """(rows, len(names)) floats, NaN for an empty cell or an absent column."""
+        """Return (rows, len(names)) floats, with NaN for an empty cell or an absent column."""
         values = np.full((len(self), len(names)), np.nan)
         for column, name in enumerate(names):
             for row, cell in enumerate(self.texts(name)):
@@ -81,7 +95,11 @@ class Table:
 
 
 def clean_path(path: str) -> str:
-    """The one spelling under which a path in a table and a path in a listing are compared."""
+    r"""Return the one spelling under which a path in a table and a path in a listing are compared.
+
+    >>> clean_path(".\\p1\\upper.stl")
+    'p1/upper.stl'
+    """
     path = unicodedata.normalize("NFC", path.replace("\\", "/"))
     return path if "://" in path else str(PurePosixPath(path))
 
@@ -120,12 +138,16 @@ _Rows = list[tuple[int, list[str]]]
 
 def _parquet(content: bytes) -> tuple[list[str], _Rows]:
     table = pq.read_table(pa.BufferReader(content))
-    columns = [["" if cell is None else str(cell) for cell in column.to_pylist()] for column in table.columns]
+    columns = list(map(_as_texts, table.columns))
     return table.column_names, list(enumerate(map(list, zip(*columns, strict=True)), start=1))
 
 
+def _as_texts(column: pa.ChunkedArray) -> list[str]:
+    return ["" if cell is None else str(cell) for cell in column.to_pylist()]
+
+
 def _csv(content: bytes, keys: tuple[str, ...]) -> tuple[list[str], _Rows]:
-    """The header is the first line that names a key, which also settles the delimiter."""
+    """Split a CSV file into header and rows. The first line that names a key is the header, delimiter and all."""
     lines = io.StringIO(content.decode("utf-8-sig"), newline="").readlines()
     for start, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
         for delimiter in _DELIMITERS:
@@ -143,7 +165,7 @@ def _unguarded(cell: str) -> str:
 
 
 def write_csv(url: str, table: pa.Table) -> None:
-    """Text stays text in a spreadsheet, and `read_table` gives it back as it was."""
+    """Write a table so that text stays text in a spreadsheet, and `read_table` gives it back as it was."""
     columns = [
         pc.replace_substring_regex(column, f"^({_FORMULA})", r"'\1") if column.type == pa.string() else column
         for column in table.columns

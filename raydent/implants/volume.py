@@ -1,6 +1,9 @@
 """A CBCT scan in patient coordinates, and an implant's axis in it."""
 
 from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,10 +25,20 @@ class Volume:
 
     @property
     def fingerprint(self) -> str:
-        """Of the geometry and of a sixteenth of every slice, but of no header that anonymising would change."""
-        return fingerprint(
-            self.voxels[:, ::4, ::4].tobytes(), (self.index_to_patient.round(4) + 0.0).tobytes()
-        )
+        """A name for the voxels and their geometry. It covers no header, so anonymising a scan keeps it."""
+        geometry = (self.index_to_patient.round(4) + 0.0).tobytes()
+        slices = (pixels.tobytes() for pixels in self.voxels)
+        return fingerprint(self.voxels[:, ::4, ::4].tobytes(), geometry, hashed=chain(slices, [geometry]))
+
+
+class CbctScan(NamedTuple):
+    """A volume as the stages get it."""
+
+    volume: Volume
+    mask: Path | None
+    """A file in which its implants are drawn as cylinders."""
+    spacing_mm: tuple[float, ...] | None
+    """The user's word on the voxels' size, for a mask that records none."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from raydent.archive import storage
+from raydent.archive.output_folders import require_writable
 from raydent.errors import UsageError
 from raydent.pipelines.progress import progress
 
@@ -31,8 +32,7 @@ def phantoms(url: str, *, arches: int, volumes: int, seed: int, for_training: bo
         raise UsageError(
             f"Counts and the seed cannot be negative, nor both counts 0; got {arches}, {volumes} and {seed}"
         )
-    if storage.names_in(url):
-        raise UsageError(f"{url} is not empty; choose a new folder")
+    require_writable(url)
     if arches:
         from raydent.teeth.phantoms import write_arch
 

@@ -8,46 +8,75 @@ from typing import Any
 
 import pyarrow as pa
 
-from raydent.archive.discovery import discover_one
+from raydent.archive import storage
 from raydent.archive.options import ReadOptions
 from raydent.errors import ScanError, UsageError
-from raydent.results import schemas
-from raydent.results.folder import Settings
+from raydent.results.settings import Settings
+from raydent.scans.chain import Chain, Outcome, stages_that_give
+from raydent.scans.discovery import discover_one
 from raydent.scans.isolation import Reader
-from raydent.scans.models import Models, needs_of, with_digests
-from raydent.scans.tasks import plan
+from raydent.scans.models import with_digests
+from raydent.scans.tasks import tasks_for
+from raydent.stages.modality import Kind, Scan
+from raydent.stages.registry import stage_named
+from raydent.stages.stage import Stage
 
 _ONE_AT_A_TIME = threading.Lock()
-_models = lru_cache(maxsize=4)(Models)
+
+
+def table_of_one(
+    url: str, stage_name: str, table: str, options: ReadOptions, device: str, **choices: Any
+) -> pa.Table:
+    """Return one scan's rows of a stage's table. `choices` are options of the stages."""
+    rows = outcome_of_one(url, stage_name, options, device, **choices).answers[stage_name].rows[table]
+    named = [{"scan": posixpath.basename(url), **row} for row in rows]
+    return pa.Table.from_pylist(named, stage_named(stage_name).tables[table])
+
+
+def outcome_of_one(url: str, stage_name: str, options: ReadOptions, device: str, **choices: Any) -> Outcome:
+    """Run a stage, and any that it needs, on the scan at `url`. Raises `ScanError` if that has no answer."""
+    stage = stage_named(stage_name)
+    settings = with_digests(Settings(archive="", options=choices), _needed_for(stage))
+    chain = _chain(stage_name, settings.model_dump_json(), device)
+    archive = discover_one(url)
+    tasks = [task for task in tasks_for(archive, options) if task.source.format in stage.modality.formats]
+    name = posixpath.basename(url)
+    request = chain.request._replace(holding=name if storage.is_file(url) else None)
+    with _ONE_AT_A_TIME:
+        readings = list(_reader(os.getpid()).read(archive.root, tasks, request))
+    scan = chain.run(_the_one([scan for reading in readings for scan in reading.scans], url, stage))
+    if scan.error:
+        raise ScanError(scan.error.reason, f"{url}: {scan.error.message.removeprefix(f'{name}: ')}")
+    outcome: Outcome = scan.content
+    return outcome
+
+
+def _the_one(scans: list[Scan], url: str, stage: Stage) -> Scan:
+    """Choose a folder's only scan. One with no answer counts too, or another patient's would be returned for it."""
+    recognised = [
+        scan
+        for scan in scans
+        if scan.form or (scan.kind != Kind.UNKNOWN and scan.error and scan.error.reason.status == "failed")
+    ]
+    candidates = recognised or scans[:1]
+    if len(candidates) != 1:
+        raise UsageError(
+            f"{url} holds {len(candidates)} {stage.modality.plural}, where one is needed; "
+            "`annotate` takes a whole archive"
+        )
+    return candidates[0]
+
+
+def _needed_for(stage: Stage) -> list[Stage]:
+    return [*stages_that_give(stage.takes), stage]
+
+
+@lru_cache(maxsize=4)
+def _chain(stage_name: str, settings: str, device: str) -> Chain:
+    return Chain(Settings.model_validate_json(settings), device, only=_needed_for(stage_named(stage_name)))
 
 
 @cache
 def _reader(pid: int) -> Reader:
-    """One a process, or a forked worker would share its parent's pipe and get another scan's answer."""
+    """Return this process's reader. A forked worker must not share its parent's, or it gets another scan's answer."""
     return Reader()
-
-
-def answer_one(url: str, table: str, options: ReadOptions, device: str, **choices: Any) -> pa.Table:
-    settings = with_digests(Settings(archive="", **choices))
-    archive = discover_one(url)
-    tasks = plan(archive, options)
-    with _ONE_AT_A_TIME:
-        scans = [
-            scan
-            for reading in _reader(os.getpid()).read(archive.root, tasks, needs_of(settings))
-            for scan in reading.scans
-        ]
-    named = [scan for scan in scans if scan.name == posixpath.basename(url)]
-    scans = named or [scan for scan in scans if not scan.error] or scans[:1]
-    if len(scans) == 1 and (error := scans[0].error):
-        raise ScanError(error.reason, f"{url}: {error.message.removeprefix(f'{posixpath.basename(url)}: ')}")
-    scans = [scan for scan in scans if (scan.kind == "cbct") == (table != "teeth")]
-    if len(scans) != 1:
-        kind = "meshes" if table == "teeth" else "CBCT volumes"
-        raise UsageError(
-            f"{url} holds {len(scans)} {kind}, where one is needed; `annotate` takes a whole archive"
-        )
-    rows = _models(settings, device).answer(scans[0])[table]
-    return pa.Table.from_pylist(
-        [{"scan": posixpath.basename(url), **row} for row in rows], schemas.DETAILS[table]
-    )

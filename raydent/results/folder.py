@@ -1,36 +1,30 @@
-"""A results folder: what it remembers, its runs, and its published tables."""
+"""A results folder: what it remembers, and its published tables."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset
-from pydantic import BaseModel
 
 from raydent.archive import storage
-from raydent.archive.listing import RESULTS_MARKER
+from raydent.archive.manifest import Stated
+from raydent.archive.options import ReadOptions
+from raydent.archive.output_folders import marker
 from raydent.errors import UsageError
-from raydent.results import schemas
+from raydent.results import format_1, schemas
+from raydent.results.settings import FORMAT_VERSION, Settings
 
 REPORT = "report.html"
-_LEARNED_FROM = "trained-on.json"
-TABLES = {"scans": schemas.SCANS, **schemas.DETAILS}
-
-
-class Settings(BaseModel, frozen=True):
-    """All that decides answers, apart from the scans themselves."""
-
-    format_version: int = schemas.FORMAT_VERSION
-    archive: str
-    pose_model: str = "starter"
-    pose_digest: str = ""
-    implant_model: str = "starter"
-    implant_digest: str = ""
-    ird: bool = True
-    numbering: str | None = None
-    unit: str = "mm"
-    spacing_mm: tuple[float, ...] | None = None
-    case_pattern: str | None = None
+SETTINGS = marker("results")
+ATTACHMENTS = "attachments"
+_MANIFEST = "manifest.parquet"
+_MANIFEST_SCHEMA = pa.schema(
+    dict.fromkeys(["scan", "case", "labels", "numbering", "unit"], pa.string())
+    | {"spacing_mm": pa.list_(pa.float64())}
+)
+_REBUILT = "`raydent annotate` writes it again"
 
 
 @dataclass(frozen=True)
@@ -40,56 +34,86 @@ class Results:
     def path(self, *parts: str) -> str:
         return storage.join(self.url, *parts)
 
+    def exists(self) -> bool:
+        return storage.is_file(self.path(SETTINGS))
+
     def settings(self) -> Settings | None:
-        """None for a new folder."""
-        if not storage.is_file(self.path(RESULTS_MARKER)):
+        """Return what the folder remembers, or None for a new folder."""
+        if not self.exists():
             return None
-        try:
-            stored = storage.read_json(self.path(RESULTS_MARKER))
-            if stored["format_version"] != schemas.FORMAT_VERSION:
+        with reporting_damage(self.path(SETTINGS), "restore it from a backup"):
+            stored = storage.read_json(self.path(SETTINGS))
+            if not stored:
+                return None
+            if stored["format_version"] > FORMAT_VERSION:
                 raise UsageError(
                     f"{self.url} has results format {stored['format_version']}; upgrade raydent to read it"
                 )
-            return Settings(**stored)
-        except (ValueError, KeyError, TypeError) as error:
-            raise UsageError(f"{self.path(RESULTS_MARKER)} is damaged: {error}") from None
+            return format_1.settings(stored) if stored["format_version"] == 1 else Settings(**stored)
 
-    def remember(self, settings: Settings, learned_from: dict[str, list[str]]) -> None:
-        """The models' patients are kept here, so that `evaluate` does not need the models."""
-        storage.write_json(self.path(_LEARNED_FROM), learned_from)
-        storage.write_json(self.path(RESULTS_MARKER), settings.model_dump())
+    def required_settings(self) -> Settings:
+        """Return what the folder remembers, or raise `UsageError` if it is not a results folder."""
+        if (settings := self.settings()) is None:
+            raise UsageError(f"{self.url} is not a results folder; `raydent annotate` writes one")
+        return settings
 
-    def patients_learned_from(self) -> dict[str, set[str]]:
-        """For `teeth` and `implants`, digests of the patients that the models were trained or validated on."""
-        stored = (
-            storage.read_json(self.path(_LEARNED_FROM)) if storage.is_file(self.path(_LEARNED_FROM)) else {}
-        )
-        return {kind: set(stored.get(kind, ())) for kind in ("teeth", "implants")}
+    def remember(self, settings: Settings) -> None:
+        storage.write_json(self.path(SETTINGS), settings.model_dump())
 
-    def refuse_foreign_files(self) -> None:
-        """A folder that is not yet ours must not hold anything that we would replace."""
-        if storage.is_file(self.url):
-            raise UsageError(f"{self.url} is a file; results need a folder")
-        ours = {
-            REPORT,
-            "journal",
-            "runs",
-            "pictures",
-            "corrections.json",
-            *(f"{name}.parquet" for name in TABLES),
-        }
-        if taken := sorted(ours.intersection(storage.names_in(self.url))):
-            raise UsageError(
-                f"{self.url} is not a results folder, and its {taken[0]} would be replaced; choose another"
+    def stated(self) -> dict[str, Stated]:
+        """Return what manifests have said of each source."""
+        url = self.path(_MANIFEST)
+        if not storage.is_file(url):
+            return {}
+        with reporting_damage(url, "remove it, and annotate from the manifest again"):
+            rows = storage.read_parquet(url).to_pylist()
+        return {
+            row["scan"]: Stated(
+                row["case"],
+                row["labels"],
+                ReadOptions(row["numbering"], row["unit"], row["spacing_mm"] and tuple(row["spacing_mm"])),
             )
+            for row in rows
+        }
+
+    def remember_stated(self, stated: Mapping[str, Stated]) -> None:
+        rows = [
+            {"scan": name, "case": each.case, "labels": each.labels, **asdict(each.options)}
+            for name, each in stated.items()
+        ]
+        storage.write_parquet(self.path(_MANIFEST), pa.Table.from_pylist(rows, _MANIFEST_SCHEMA))
+
+    def remember_trained_on(self, digest: str, trained_on: dict[str, list[str]]) -> None:
+        """Keep what one model learned from, so that `evaluate` does not need the model."""
+        storage.write_json(self.path("trained-on", f"{digest}.json"), trained_on)
+
+    def trained_on(self, digest: str) -> dict[str, list[str]]:
+        url = self.path("trained-on", f"{digest}.json")
+        with reporting_damage(url, f"{_REBUILT}, if given that model"):
+            stored = storage.read_json(url)
+            return {"patients": stored["patients"], "fingerprints": stored["fingerprints"]}
 
     def table(
-        self, name: str, columns: list[str] | None = None, *, scans: list[str] | None = None
+        self, name: str, columns: list[str] | None = None, *, scans: Collection[str] | None = None
     ) -> pa.Table:
-        """A published table, or the rows of some `scans`. Columns that the file lacks are null."""
-        if not storage.is_file(url := self.path(f"{name}.parquet")):
+        """Read a published table, or the rows of some `scans`. What an earlier release did not write is null."""
+        schema, url = schemas.tables()[name], self.path(f"{name}.parquet")
+        if not storage.is_file(url):
+            if name != "scans" and name not in format_1.TABLES:
+                return schema.empty_table().select(columns or schema.names)
             raise UsageError(f"{self.url} has no {name}.parquet; `raydent annotate` writes it")
-        wanted = None if scans is None else pc.field("scan").isin(pa.array(scans, pa.string()))
-        with storage.opened(url) as files, files.open(url) as file:
+        wanted = None if scans is None else pc.field("scan").isin(pa.array(list(scans), pa.string()))
+        with storage.opened(url) as files, files.open(url) as file, reporting_damage(url, _REBUILT):
             stored = pyarrow.dataset.ParquetFileFormat().make_fragment(file)
-            return stored.to_table(TABLES[name], columns, wanted, use_threads=False)
+            return stored.to_table(schema, columns, wanted, use_threads=False)
+
+
+@contextmanager
+def reporting_damage(url: str, remedy: str) -> Iterator[None]:
+    """Turn a failure to parse one of raydent's own files into a message that names the file and the remedy."""
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError, OSError) as error:
+        if isinstance(error, OSError) and error.errno:  # Parquet reports damage as an OSError with no number
+            raise
+        raise UsageError(f"{url} is damaged ({error}); {remedy}") from None

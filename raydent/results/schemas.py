@@ -1,64 +1,82 @@
-"""The published tables. `docs/results.md` explains each column."""
+"""The schemas of the journal and of the published tables, put together from the stages' own."""
+
+from functools import cache
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-FORMAT_VERSION = 1
+from raydent.stages.registry import stages
 
-
-def _floats(names: str) -> list[tuple[str, pa.DataType]]:
-    return [(name, pa.float64()) for name in names.split()]
-
-
-def _texts(names: str) -> list[tuple[str, pa.DataType]]:
-    return [(name, pa.string()) for name in names.split()]
-
-
-_FLAGS = ("flags", pa.list_(pa.string()))
-_REVIEWED = ("reviewed", pa.bool_())
-
-SCANS = pa.schema(_texts("scan case kind status reason message run fingerprint"))
-IS_DONE_CBCT = (pc.field("kind") == "cbct") & (pc.field("status") == "done")
-TEETH = pa.schema(
-    [
-        *_texts("scan label"),
-        ("fdi", pa.int32()),
-        *_floats("qw qx qy qz x y z expected_error_deg"),
-        _FLAGS,
-        _REVIEWED,
-    ]
+TIME = pa.timestamp("us", "UTC")
+DECISIONS = pa.schema(
+    {
+        **dict.fromkeys(["scan", "case", "fingerprint", "stage", "item", "aspect", "action"], pa.string()),
+        **dict.fromkeys(["seen", "value", "reviewer", "comment"], pa.string()),
+        "seen_at": TIME,
+        "logged_at": TIME,
+    }
 )
-IMPLANTS = pa.schema(
-    [
-        *_texts("scan"),
-        ("site", pa.int32()),
-        *_floats("x y z dx dy dz"),
-        *_texts("jaw"),
-        *_floats("score axis_uncertainty_deg"),
-        _FLAGS,
-        _REVIEWED,
-    ]
-)
-SLICES = pa.schema(
-    [
-        *_texts("scan"),
-        ("site", pa.int32()),
-        ("slice", pa.int32()),
-        *_floats("column row x y z score"),
-        *_texts("source"),
-    ]
-)
-# Every slice that the networks saw, as a plane, with IRD's boxes: without it a missed site could not be scored.
-CROWN_SLICES = pa.schema(
-    [
-        *_texts("scan"),
-        ("slice", pa.int32()),
-        *_texts("jaw"),
-        *_floats("x y z nx ny nz"),
-        ("bite", pa.struct(_floats("x y z nx ny nz upper_mm lower_mm"))),
-        ("regions", pa.list_(pa.struct(_floats("x y z width_mm height_mm score")))),
-    ]
-)
+"""Of the log of decisions, and of the published table of those that stand. `docs/decisions.md` explains each column."""
 
-# The tables whose rows belong to a scan.
-DETAILS = {"teeth": TEETH, "implants": IMPLANTS, "slices": SLICES, "crown_slices": CROWN_SLICES}
+_OPENING = pa.struct({"labels": pa.string(), "unit": pa.string(), "spacing_mm": pa.list_(pa.float64())})
+
+
+@cache
+def scans() -> pa.Schema:
+    """Return the schema of the table `scans`."""
+    texts = ["scan", "case", "kind", "status", "reason", "message", "run", "fingerprint"]
+    columns = dict.fromkeys(texts, pa.string())
+    for stage in stages():
+        columns |= stage.scan_columns
+    return pa.schema(columns | {"flags": pa.list_(pa.string())})
+
+
+@cache
+def details() -> dict[str, pa.Schema]:
+    """Return the stages' tables, whose rows each belong to a scan."""
+    return {name: schema for stage in stages() for name, schema in stage.tables.items()}
+
+
+def tables() -> dict[str, pa.Schema]:
+    """Return all published tables."""
+    return {"scans": scans(), **details(), "decisions": DECISIONS}
+
+
+@cache
+def journal() -> pa.Schema:
+    """Return the schema of a record: one scan with all its rows.
+
+    A source with no scan in it has one record, whose `scan` is null. `case` is the patient that the scan's own
+    files name, if any: the published one is worked out anew each time.
+    """
+    columns = {
+        "source": pa.string(),
+        "key": pa.string(),
+        "form": pa.string(),
+        "models": pa.string(),
+        **dict(zip(scans().names, scans().types, strict=True)),
+        "not_scans": pa.int64(),
+        "opening": _OPENING,
+        "attachments": pa.list_(pa.struct({"stage": pa.string(), "file": pa.string()})),
+    }
+    for stage in stages():
+        columns |= stage.journal_columns
+    for name, schema in details().items():
+        columns[name] = pa.list_(pa.struct(list(schema)[1:]))
+    return pa.schema(columns)
+
+
+def conformed(stored: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Return a stored table with the columns of `schema`, null where it has none, and then its other columns.
+
+    So a release that adds a column reads the tables of every earlier one.
+
+    >>> conformed(pa.table({"old": [1]}), pa.schema({"new": pa.int8()})).to_pylist()
+    [{'new': None, 'old': 1}]
+    """
+    columns = {
+        field.name: stored[field.name].cast(field.type)
+        if field.name in stored.column_names
+        else pa.nulls(len(stored), field.type)
+        for field in schema
+    }
+    return pa.table(columns | {name: stored[name] for name in stored.column_names if name not in columns})

@@ -1,1 +1,1 @@
-"""What people read after a run: the report and the evaluation."""
+"""What is the same for every stage: the queue, reviewers' decisions, labels, the evaluation and the report."""

@@ -1,161 +1,207 @@
-"""The LABELS argument: a table, a folder of tables or of Slicer markups, or the masks beside the volumes."""
+"""The LABELS argument of `prepare` and `evaluate`. Only what a person made, changed or accepted is a label."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from posixpath import dirname
-from typing import NamedTuple
+from posixpath import basename, dirname
+from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
-from raydent.archive import storage
-from raydent.archive.listing import RESULTS_MARKER
-from raydent.archive.tables import Table, clean_path, read_table
+from raydent.archive import fingerprint, storage
+from raydent.archive.tables import Table
 from raydent.errors import UsageError
-from raydent.implants.review.labels import read_implant_labels
-from raydent.implants.volume import Axis
+from raydent.results import format_1
 from raydent.results.folder import Results
-from raydent.review import markups, proposals
-from raydent.review.proposals import AXIS, POSE, State
-from raydent.teeth.review.labels import Direction, ToothLabel, holds_poses, read_pose_labels
+from raydent.review.answers import items_of, only
+from raydent.review.edits import UNTOUCHED, Edits, Mark, comes_from_raydent, read_edits
+from raydent.review.label_files import NoLabelFiles, labelled_stages, read_label_tables
+from raydent.stages.corrections import Corrections
+from raydent.stages.labelling import Convention, LeftOut
+from raydent.stages.stage import Stage
 
-MASKS = "masks"
 UNREVIEWED = "proposals that nobody changed or accepted"
-PARTLY_REVIEWED = "CBCT scans with sites still to review"
-_IN_A_FOLDER = [f"{name}.{suffix}" for name in ("teeth", "implants") for suffix in ("csv", "parquet")]
+PARTLY_REVIEWED = "scans with answers still to review"
 
-
-class SomeSites(NamedTuple):
-    """The reviewed part of a scan's sites."""
-
-    axes: list[Axis]
-    replaced: list[list[float]]
-    """Where the model had proposed them, and those that were rejected."""
+# Of two rows for one item, the one in the higher state stands.
+_PROPOSED, _ACCEPTED, _CHANGED = range(3)
 
 
 @dataclass
 class Labels:
-    """By scan, as `clean_path` spells it."""
+    """Scans are named as `clean_path` spells them."""
 
-    teeth: dict[str, list[ToothLabel]] = field(default_factory=dict)
-    implants: dict[str, list[Axis]] = field(default_factory=dict)
-    some_sites: dict[str, SomeSites] = field(default_factory=dict)
-    cases: dict[str, str] = field(default_factory=dict)
+    by_stage: dict[str, dict[str, Any]] = field(default_factory=lambda: defaultdict(dict))
+    """For each stage, the labels of each scan."""
+    stated_cases: dict[str, str] = field(default_factory=dict)
+    """From the `case` column of the user's own table."""
+    exported_cases: dict[str, str] = field(default_factory=dict)
+    """As raydent had worked them out when the labels were exported."""
     fingerprints: dict[str, str] = field(default_factory=dict)
     """Of the scan as it was when its labels were exported."""
-    left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    from_masks: bool = False
+    left_out: LeftOut = field(default_factory=lambda: defaultdict(list))
+    in_archive: str | None = None
+    """The stage whose labels are in the archive's own files."""
+    results: Results | None = None
+    """The results folder that they come from, if any."""
     are_proposals: bool = False
     """They are an export that nobody has touched."""
 
     @property
     def scans(self) -> set[str]:
-        return self.teeth.keys() | self.implants.keys()
+        return {scan for labels in self.by_stage.values() for scan in labels}
 
     def of(self, scans: Iterable[str]) -> "Labels":
-        part = Labels(from_masks=self.from_masks)
-        for scan in scans:
-            for name in ("teeth", "implants", "cases", "fingerprints"):
-                if scan in getattr(self, name):
-                    getattr(part, name)[scan] = getattr(self, name)[scan]
-        return part
+        """Return the part that a worker needs for some scans."""
+        wanted = list(scans)
 
-    def is_stale(self, scan: str, fingerprint: str | None) -> bool:
-        return fingerprint is not None and self.fingerprints.get(scan, fingerprint) != fingerprint
+        def part(by_scan: dict[str, Any]) -> dict[str, Any]:
+            return {scan: by_scan[scan] for scan in wanted if scan in by_scan}
+
+        by_stage = {stage: part(labels) for stage, labels in self.by_stage.items()}
+        return Labels(by_stage, fingerprints=part(self.fingerprints), in_archive=self.in_archive)
+
+    def is_stale(self, scan: str, present: str | None) -> bool:
+        """Say whether a scan, whose fingerprint is now `present`, has changed since its labels were exported."""
+        return present is not None and not fingerprint.agree(self.fingerprints.get(scan, present), present)
 
 
 def read_labels(
-    url: str, *, direction: Direction = "tooth-to-scan", axes: str = "x,y,z", or_proposals: bool = False
+    given: str, convention: Convention | None = None, *, or_proposals: bool = False, scans: Iterable[str] = ()
 ) -> Labels:
-    """An export's untouched rows are left out, unless there are no others and `or_proposals` is set."""
-    if url == MASKS:
-        return Labels(from_masks=True)
-    tables = _tables(storage.absolute(url))
-    results = Results(dirname(tables[0].name)) if tables else None
-    is_results = bool(results and results.url and storage.is_file(results.path(RESULTS_MARKER)))
-    states = [
-        proposals.states(table, POSE if holds_poses(table) else AXIS, is_results=is_results)
-        for table in tables
-    ]
-    labels = Labels(are_proposals=any(map(len, states)) and not any(state.any() for state in states))
+    """Read LABELS. An export's untouched rows are left out, unless there are no others and `or_proposals` is set.
+
+    A folder with no tables may still hold a stage's own label files for some of the `scans`.
+    """
+    for stage, labelling in labelled_stages():
+        if given == labelling.word:
+            return Labels(in_archive=stage.name)
+    url = storage.absolute(given)
+    labels = Labels(results=_results_at(url))
+    try:
+        tables, left_out = _tables(url, labels.results, or_proposals=or_proposals)
+    except NoLabelFiles:
+        names = list(scans)
+        labels.by_stage |= {stage.name: each.read_folder(url, names) for stage, each in labelled_stages()}
+        if labels.scans:
+            return labels
+        raise
+    labels.left_out |= left_out
+
+    edited = [_Edited(stage, table) for stage, table in tables]
+    labels.are_proposals = not any(each.states.any() for each in edited) and bool(
+        labels.results or any(len(each.table) for each in edited)
+    )
     if labels.are_proposals and not or_proposals:
-        raise UsageError(
-            f"{url} holds only the model's own proposals: nobody has changed or accepted any. To accept one as it "
-            "is, put yes in its `reviewed` cell, or lock its markup in Slicer"
-        )
-    if results and is_results:
-        answered = results.table("scans", ["scan", "fingerprint"]).to_pydict()
-        labels.fingerprints = dict(
-            zip(map(clean_path, answered["scan"]), answered["fingerprint"], strict=True)
-        )
-    for table, state in zip(tables, states, strict=True):
-        _add_by_scan(table, "case", labels.cases)
-        _add_by_scan(table, "fingerprint", labels.fingerprints)
-        state = np.maximum(state, labels.are_proposals)
-        if holds_poses(table):
-            _add_poses(labels, table, state, direction, axes)
-        else:
-            _add_sites(labels, table, state)
-    if not labels.scans and not labels.some_sites:
+        raise UsageError(f"{url} {UNTOUCHED}")
+    for each in edited:
+        each.add_to(labels, convention or Convention())
+    if not labels.scans and PARTLY_REVIEWED not in labels.left_out:
         causes = "".join(f"; {len(rows)} {cause}" for cause, rows in labels.left_out.items())
         raise UsageError(f"{url} holds no label that can be used{causes}")
     return labels
 
 
-def _add_poses(labels: Labels, table: Table, state: np.ndarray, direction: Direction, axes: str) -> None:
-    stands = proposals.standing(table, state, ("label", "fdi"))
-    poses = read_pose_labels(table.where(stands & (state > State.PROPOSED)), direction=direction, axes=axes)
-    labels.teeth = dict(poses.by_scan)
-    labels.left_out |= poses.left_out
-    for row in np.flatnonzero(stands & (state == State.PROPOSED)):
-        labels.left_out[UNREVIEWED].append(f"{table.columns['scan'][row]}, {table.places[row]}")
+def _results_at(url: str) -> Results | None:
+    """Return the results that `url` is, or is a table of."""
+    results = Results(dirname(url) if storage.is_file(url) else url)
+    return results if results.exists() and (results.url == url or url.endswith(".parquet")) else None
 
 
-def _add_sites(labels: Labels, table: Table, state: np.ndarray) -> None:
-    """A scan's sites are labels only when all are reviewed, or a true gap would be learned as none."""
-    scans, stands = np.array(table.paths("scan"), object), proposals.standing(table, state, ("site",))
-    exported = np.array([bool(cell) for cell in table.texts("proposed")], bool)
-    proposed, has_point = proposals.proposals(table, AXIS)[:, :3], np.isfinite(table.numbers(*"xyz")).any(1)
-    # An exported row with no point says only that there is no site there.
-    is_blank, reviewed = exported & ~has_point, stands & (state > State.PROPOSED)
-    sites = read_implant_labels(table.where(reviewed & ~is_blank))
-    still_open = set(scans[stands & ~reviewed & has_point])
-    replaced = defaultdict(list)
-    for row in np.flatnonzero(reviewed & np.isfinite(proposed).all(1)):
-        replaced[scans[row]].append(proposed[row].tolist())
-    for scan in dict.fromkeys(scans[reviewed]):
-        if scan in still_open:
-            labels.some_sites[scan] = SomeSites(sites.get(scan, []), replaced[scan])
-            labels.left_out[PARTLY_REVIEWED].append(scan)
-        else:
-            labels.implants[scan] = sites.get(scan, [])
-    for scan in sorted(set(scans) - set(scans[reviewed])):
-        labels.left_out[UNREVIEWED].append(scan)
-
-
-def _tables(url: str) -> list[Table]:
-    if not storage.exists(url):
-        raise UsageError(f"The labels {url} do not exist")
-    if storage.is_file(url):
-        return markups.read([url]) if url.lower().endswith(".json") else [_table(url)]
-    names, files = [name for name in storage.names_in(url) if name in _IN_A_FOLDER], []
-    if not names and (files := markups.files_under(url)):
-        return markups.read(files)
-    if not names or len({name.partition(".")[0] for name in names}) < len(names):
-        raise UsageError(
-            "A folder of labels holds one table named teeth or implants, one of each, or Slicer's .mrk.json files; "
-            f"{url} has {', '.join(names) or 'none of these'}"
+def _tables(
+    url: str, results: Results | None, *, or_proposals: bool
+) -> tuple[list[tuple[Stage, Table]], LeftOut]:
+    if results is None:
+        return read_label_tables(url)
+    scans = results.table("scans", ["scan", "case", "fingerprint"])
+    tables = []
+    for stage, _ in labelled_stages():
+        review = stage.review
+        if not (review and stage.corrections) or (
+            results.url != url and basename(url) != f"{review.table}.parquet"
+        ):
+            continue
+        items = items_of(results, stage, review)
+        if not or_proposals:  # a large archive's other rows would only take memory
+            items = only(items, pc.unique(items.filter(pc.field("reviewed"))["scan"]).to_pylist())
+        owners = scans.take(pc.index_in(items["scan"], scans["scan"].combine_chunks()))
+        items = items.append_column("case", owners["case"]).append_column(
+            "fingerprint", owners["fingerprint"]
         )
-    return [_table(storage.join(url, name)) for name in names]
+        tables.append((stage, Table.from_arrow(results.path(f"{review.table}.parquet"), items)))
+    return (tables, {}) if tables else read_label_tables(url)
 
 
-def _table(url: str) -> Table:
-    if not holds_poses(table := read_table(url)) and not table.has("site"):
-        raise UsageError(
-            f"{table.name} holds neither tooth poses (columns qw qx qy qz x y z, or m00 to m23) "
-            f"nor implant sites (site x y z); it has {', '.join(table.columns)}"
-        )
-    return table
+class _Edited:
+    """One stage's table, with the state of each row."""
+
+    def __init__(self, stage: Stage, table: Table) -> None:
+        self.stage, self.table = stage, table
+        self.states = np.full(len(table), _CHANGED)
+        self.edits: Edits | None = None
+        review, corrections = stage.review, stage.corrections
+        if review and corrections and comes_from_raydent(table, review) and table.has(*corrections.numbers):
+            self.edits = edits = read_edits(table, review, corrections)
+            marks = np.array(edits.marks, object)
+            self.states = np.where(edits.is_changed | edits.is_own, _CHANGED, marks == Mark.YES) * (
+                marks != Mark.NO
+            )
+            self.table = table.with_numbers(corrections.numbers, edits.values)
+
+    def add_to(self, labels: Labels, convention: Convention) -> None:
+        labelling, corrections, table = self.stage.labelling, self.stage.corrections, self.table
+        assert labelling
+        self._add_cases(labels)
+        scans: list[str] = []
+        if self.edits and corrections:
+            table, scans = self._reviewed_part(self.edits, corrections, labels)
+        found, left_out = labelling.read(table, convention)
+        labels.by_stage[self.stage.name] |= {scan: [] for scan in scans} | found
+        labels.left_out |= left_out
+
+    def _add_cases(self, labels: Labels) -> None:
+        _add_by_scan(self.table, "fingerprint", labels.fingerprints)
+        _add_by_scan(self.table, "case", labels.exported_cases if self.edits else labels.stated_cases)
+        for scan, content in labels.fingerprints.items():
+            if fingerprint.is_format_1(content) and format_1.is_guessed_case(
+                scan, labels.exported_cases.get(scan)
+            ):
+                del labels.exported_cases[scan]
+
+    def _reviewed_part(
+        self, edits: Edits, corrections: Corrections, labels: Labels
+    ) -> tuple[Table, list[str]]:
+        """Return the rows that are labels, and the scans that are wholly reviewed even if no row is left."""
+        table, scans = self.table, np.array(self.table.paths("scan"), object)
+        states = np.maximum(self.states, _ACCEPTED if labels.are_proposals else _PROPOSED)
+        stands = _highest_of_each_item(table, states, corrections)
+        is_blank = np.isnan(edits.values).all(1)
+        is_reviewed = stands & (states > _PROPOSED)
+        if not (self.stage.review and self.stage.review.whole_scan_kinds):
+            for row in np.flatnonzero(stands & ~is_reviewed):
+                labels.left_out[UNREVIEWED].append(f"{scans[row]}, {table.places[row]}")
+            return table.where(is_reviewed & ~is_blank), []
+
+        # These are labels only when all of a scan's are reviewed, or a true item would be learned as none.
+        touched = set(scans[is_reviewed])
+        still_open = set(scans[stands & ~is_reviewed & ~is_blank])
+        for cause, names in ((PARTLY_REVIEWED, touched & still_open), (UNREVIEWED, set(scans) - touched)):
+            if names:
+                labels.left_out[cause] += sorted(names)
+        complete = touched - still_open
+        is_complete = np.array([scan in complete for scan in scans], bool)
+        return table.where(is_reviewed & is_complete & ~is_blank), sorted(complete)
+
+
+def _highest_of_each_item(table: Table, states: np.ndarray, corrections: Corrections) -> np.ndarray:
+    """Find the rows that stand. Slicer saves a changed markup in a new file, beside the export that it came from."""
+    names = (table.texts(corrections.name_column), table.texts(corrections.number_column or ""))
+    items = list(zip(table.paths("scan"), *names, strict=True))
+    highest: dict[tuple[str, ...], int] = defaultdict(int)
+    for item, state in zip(items, states, strict=True):
+        highest[item] = max(highest[item], state)
+    return np.array([state == highest[item] for item, state in zip(items, states, strict=True)], bool)
 
 
 def _add_by_scan(table: Table, name: str, found: dict[str, str]) -> None:

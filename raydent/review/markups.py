@@ -1,117 +1,74 @@
-"""3D Slicer's markups: a plane for a tooth and a line for an implant, written and read back.
+"""3D Slicer's markups files, written and read back. Each stage gives the geometry of its own markups.
 
 Slicer does not save a markup's name, so all that identifies it is in its first control point's description.
 The format is followed as Slicer's code has it, which differs from its schema.
 """
 
 import json
+import re
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from posixpath import dirname
-from typing import Any
+from posixpath import basename, dirname
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from raydent.archive import storage
 from raydent.archive.listing import list_files, locate
-from raydent.archive.options import MILLIMETRES
 from raydent.archive.tables import Table
 from raydent.errors import UsageError
-from raydent.review.proposals import AXIS, POSE
+from raydent.review.edits import parse_proposal
+from raydent.stages.corrections import Corrections
+from raydent.stages.labelling import LeftOut
+from raydent.stages.modality import Row
+from raydent.stages.registry import stages
+from raydent.stages.stage import Stage
 
 SUFFIX = ".mrk.json"
 MAX_FILE_BYTES = 20_000_000
+RAS_TO_LPS = np.array([-1.0, -1.0, 1.0])
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/main/Modules/Loadable/Markups/Resources/Schema/"
     "markups-schema-v1.0.3.json#"
 )
-_LINE_MM = 10.0
-_PLANE_REACH_MM = 4.0
-_FLIP = np.array([-1.0, -1.0, 1.0])
-_IDENTITY = (
-    "scan",
-    "case",
-    "fingerprint",
-    "fdi",
-    "label",
-    "site",
-    "proposed",
-    "reviewed",
-    "unit",
-    "ras",
-    "others",
-)
-
-Row = dict[str, Any]
+_IDENTITY = ("scan", "case", "fingerprint", "proposed", "reviewed")
+_READ_THREADS = 16
 
 
-def document(teeth: list[Row], sites: list[Row]) -> bytes:
-    """One scan's markups. Rows also hold its `unit`, and whether its mesh is tagged `ras`."""
-    places = {site["site"]: site["proposed"] for site in sites}
-    lines = [
-        _line(
-            site | {"others": {number: place for number, place in places.items() if number != site["site"]}}
-        )
-        for site in sites
-    ]
-    return json.dumps({"@schema": _SCHEMA, "markups": [*map(_plane, teeth), *lines]}).encode()
-
-
-def _plane(tooth: Row) -> Row:
-    signs, scale = _mesh_to_lps(tooth)
-    pose = np.eye(4)
-    quaternion = [tooth[name] for name in POSE[3:]]
-    pose[:3, :3] = signs[:, None] * Rotation.from_quat(quaternion, scalar_first=True).as_matrix()
-    pose[:3, 3] = signs * scale * [tooth[name] for name in "xyz"]
-    reach = _PLANE_REACH_MM * scale
-    # No objectToBase: an identity there would turn the plane by 180°.
-    return _markup("Plane", tooth, str(tooth["fdi"] or tooth["label"] or "tooth"), pose[None, :3, 3]) | {
-        "planeType": "pointNormal",
-        "sizeMode": "absolute",
-        "baseToNode": pose.ravel().tolist(),
-        "planeBounds": [-reach, reach, -reach, reach],
-        "display": {
-            "handlesInteractive": True,
-            "rotationHandleVisibility": True,
-            "translationHandleVisibility": True,
-        },
-    }
-
-
-def _line(site: Row) -> Row:
-    point, name = np.array([site[name] for name in "xyz"]), f"site {site['site']}"
-    if site["dx"] is None:
-        return _markup("Fiducial", site, name, point[None])
-    return _markup("Line", site, name, point + np.outer([0, _LINE_MM], [site[name] for name in AXIS[3:]]))
-
-
-def _markup(kind: str, row: Row, name: str, points: np.ndarray) -> Row:
-    identity = json.dumps({key: row[key] for key in _IDENTITY if row.get(key)})
-    return {
-        "type": kind,
-        "name": name,
-        "coordinateSystem": "LPS",
-        "coordinateUnits": "mm",
-        "locked": False,
-        "controlPoints": [
+def markups_for(rows: list[Row], corrections: Corrections, *, together: bool) -> list[Row]:
+    """Return the markups of one scan's exported rows. With `together`, each also lists the others."""
+    name = corrections.name_column
+    markups = []
+    for row in rows:
+        markup = corrections.to_markup(row)
+        identity = {key: row[key] for key in _identity_columns(corrections) if row.get(key)}
+        identity |= markup.pop("identity", {})
+        if together and (others := {other[name]: other["proposed"] for other in rows if other is not row}):
+            identity["others"] = others
+        points = [
             {
-                "label": name + " apex" * index,
-                "description": identity,
-                "position": point,
-                "positionStatus": "defined",
+                "label": label,
+                "description": json.dumps(identity),
+                "position": "" if position is None else position.tolist(),
+                "positionStatus": "undefined" if position is None else "defined",
             }
-            for index, point in enumerate(points.tolist())
-        ],
-    }
+            for label, position in markup.pop("points").items()
+        ]
+        common = {
+            "coordinateSystem": "LPS",
+            "coordinateUnits": "mm",
+            "locked": False,
+            "controlPoints": points,
+        }
+        markups.append(common | markup)
+    return markups
 
 
-def _mesh_to_lps(row: Row) -> tuple[np.ndarray, float]:
-    """Slicer shows a mesh's raw numbers as millimetres, and as LPS unless the file says that they are RAS."""
-    return _FLIP if row.get("ras") else np.ones(3), 1 / MILLIMETRES[row.get("unit") or "mm"]
+def document(markups: list[Row]) -> bytes:
+    return json.dumps({"@schema": _SCHEMA, "markups": markups}).encode()
 
 
 def files_under(url: str) -> list[str]:
+    """Return the URL of each markups file in a folder and its subfolders."""
     listing = list_files(url)
     if listing.errors:
         raise UsageError(f"Part of {url} cannot be listed: {listing.errors[0]}")
@@ -125,102 +82,134 @@ def files_under(url: str) -> list[str]:
     return sorted(locate(url, file.path) for file in found if not file.name.startswith("."))
 
 
-def read(urls: list[str]) -> list[Table]:
-    """The planes as a table of poses, and the lines and points as one of sites."""
-    with ThreadPoolExecutor(16) as pool:
-        rows = [row for own in pool.map(_rows, urls) for row in own]
-    teeth, sites = ([row for row in rows if ("qw" in row) == is_tooth] for is_tooth in (True, False))
-    _adopt_new_sites(sites)
-    sites += _unsaved_sites(sites)
-    return [
-        Table(
-            "The markups",
-            {
-                name: ["" if row.get(name) is None else str(row[name]) for row in own]
-                for name in (*_IDENTITY, *numbers)
-            },
-            [row["file"] for row in own],
-        )
-        for own, numbers in ((teeth, POSE), (sites, AXIS))
-        if own
-    ]
+def read(urls: list[str]) -> tuple[list[tuple[Stage, Table]], LeftOut]:
+    """Return each stage's markups as a table like its CSV export, and the markups that were passed over."""
+    with ThreadPoolExecutor(_READ_THREADS) as pool:
+        found = list(zip(urls, pool.map(_markups_in, urls), strict=True))
+    tables = []
+    left_out: LeftOut = defaultdict(list)
+    for stage in stages():
+        if not (corrections := stage.corrections):
+            continue
+        rows = [row for url, markups in found for row in _rows(url, markups, corrections, left_out)]
+        _adopt_new_items(rows, corrections)
+        rows += _unsaved_items(rows, corrections)
+        if rows:
+            names = (*_identity_columns(corrections), *corrections.numbers)
+            columns = {
+                name: ["" if row.get(name) is None else str(row[name]) for row in rows] for name in names
+            }
+            tables.append((stage, Table("The markups", columns, [row["file"] for row in rows])))
+    return tables, left_out
 
 
-def _rows(url: str) -> list[Row]:
+def _identity_columns(corrections: Corrections) -> list[str]:
+    return [*_IDENTITY, corrections.name_column, *filter(None, [corrections.number_column])]
+
+
+def _markups_in(url: str) -> list[Row]:
     try:
-        found = json.loads(storage.read_bytes(url))["markups"]
-        return [row | {"file": url} for markup in found if (row := _row(markup, url))]
+        return list(json.loads(storage.read_bytes(url))["markups"])
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise _damaged(url, error) from None
+
+
+def _damaged(url: str, error: Exception) -> UsageError:
+    return UsageError(f"{url} is damaged, or is not a Slicer markups file ({error!r})")
+
+
+def _rows(url: str, markups: list[Row], corrections: Corrections, left_out: LeftOut) -> list[Row]:
+    """Return the rows of those markups that are the stage's. Others, such as an angle, are someone's measurements."""
+    rows = []
+    try:
+        for markup in markups:
+            if markup["type"] not in corrections.markup_types or not markup.get("controlPoints"):
+                continue
+            row = _identity(markup)
+            if not row and not _is_new_item(url, markup, corrections):
+                words = " or ".join(corrections.new_markup_words)
+                left_out[
+                    f"markup(s) are taken for measurements, since their names do not start with {words}"
+                ].append(url)
+                continue
+            if markup.get("locked") or any(point.get("locked") for point in markup["controlPoints"]):
+                row["reviewed"] = True
+            rows.append(row | _numbers(url, markup, row, corrections) | {"file": url})
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise UsageError(f"{url} is damaged, or is not a Slicer markups file ({error!r})") from None
+        raise _damaged(url, error) from None
+    return rows
 
 
-def _row(markup: Row, url: str) -> Row | None:
-    """None for other kinds of markup, such as an angle that someone measured."""
-    if markup["type"] not in ("Plane", "Line", "Fiducial") or not (points := markup.get("controlPoints")):
-        return None
+def _identity(markup: Row) -> Row:
+    """Return what raydent wrote in the description. A reviewer may have typed more after it."""
+    for point in markup["controlPoints"]:
+        if point.get("description", "").startswith("{"):
+            return dict(json.JSONDecoder().raw_decode(point["description"])[0])
+    return {}
+
+
+def _is_new_item(url: str, markup: Row, corrections: Corrections) -> bool:
+    """Slicer names a markup's file and its points after the markup."""
+    if not corrections.new_markup_words:
+        raise UsageError(
+            f"{url} holds a {markup['type'].lower()} that raydent did not export, so what it stands for is unknown"
+        )
+    names = [
+        basename(url),
+        markup.get("name", ""),
+        *(point.get("label", "") for point in markup["controlPoints"]),
+    ]
+    starts = re.compile("|".join(corrections.new_markup_words), re.IGNORECASE)
+    return any(starts.match(name) for name in names)
+
+
+def _numbers(url: str, markup: Row, identity: Row, corrections: Corrections) -> Row:
     if markup.get("coordinateUnits", "mm") != "mm":
         raise UsageError(f"{url} is not in millimetres")
-    descriptions = [point.get("description", "") for point in points]
-    row: Row = json.JSONDecoder().raw_decode(next((text for text in descriptions if text[:1] == "{"), "{}"))[
-        0
-    ]
-    if markup.get("locked") or any(point.get("locked") for point in points):
-        row["reviewed"] = True
-    to_lps = {"LPS": np.ones(3), "RAS": _FLIP}[markup.get("coordinateSystem", "LPS")]
+    to_lps = {"LPS": np.ones(3), "RAS": RAS_TO_LPS}[markup.get("coordinateSystem", "LPS")]
     placed = [
-        point for point in points if point.get("positionStatus", "defined") == "defined" and point["position"]
+        point["position"]
+        for point in markup["controlPoints"]
+        if point.get("positionStatus", "defined") == "defined" and point["position"]
     ]
-    positions = np.array([point["position"] for point in placed], float).reshape(-1, 3) * to_lps
-    if markup["type"] == "Plane":
-        if "scan" not in row:
-            raise UsageError(
-                f"{url} holds a plane that raydent did not export, so its scan and tooth are unknown"
-            )
-        return row | dict(zip(POSE, _pose(markup, row, positions, to_lps), strict=True))
-    direction = positions[-1] - positions[0] if len(positions) > 1 else np.zeros(3)
-    numbers = [*positions[:1].ravel(), *(direction / np.linalg.norm(direction) if direction.any() else ())]
-    return row | dict(zip(AXIS, numbers, strict=False)) if row or numbers else None
+    if not placed:
+        return {}
+    return corrections.from_markup(markup, identity, np.array(placed, float).reshape(-1, 3) * to_lps, to_lps)
 
 
-def _pose(markup: Row, row: Row, positions: np.ndarray, to_lps: np.ndarray) -> list[float | None]:
-    if not len(positions):
-        return [None] * len(POSE)
-    base = np.reshape(markup["baseToNode"], (4, 4))[:3, :3] * to_lps[:, None]
-    # Slicer flips the rows of both matrices when it writes LPS, although this one does not map into space.
-    offset = np.eye(4)[:3]
-    if "objectToBase" in markup:
-        offset = np.reshape(markup["objectToBase"], (4, 4))[:3] * (to_lps * _FLIP)[:, None]
-    signs, scale = _mesh_to_lps(row)
-    rotation = Rotation.from_matrix(signs[:, None] * base @ offset[:, :3])
-    return [*signs * (positions[0] + base @ offset[:, 3]) / scale, *rotation.as_quat(scalar_first=True)]
-
-
-def _adopt_new_sites(sites: list[Row]) -> None:
-    """A line drawn in Slicer belongs to the scan whose markups share its folder."""
+def _adopt_new_items(rows: list[Row], corrections: Corrections) -> None:
+    """Give each markup that was drawn in Slicer to the scan whose markups share its folder."""
     scans: dict[str, set[str]] = defaultdict(set)
-    for site in sites:
-        scans[dirname(site["file"])].update([site["scan"]] if "scan" in site else [])
-    for number, site in enumerate(site for site in sites if "scan" not in site):
-        if len(beside := scans[dirname(site["file"])]) != 1:
+    for row in rows:
+        if "scan" in row:
+            scans[dirname(row["file"])].add(row["scan"])
+    rows[:] = [row for row in rows if "scan" in row or "x" in row]
+    for number, row in enumerate((row for row in rows if "scan" not in row), start=1):
+        beside = scans[dirname(row["file"])]
+        if len(beside) != 1:
             raise UsageError(
-                f"{site['file']} holds a line or point that raydent did not export. If it is a new site, save it in "
-                "its scan's own folder; if not, remove it"
+                f"{row['file']} holds a new {corrections.aspect} of an unknown scan. "
+                "Save it in its scan's own folder of the export"
             )
-        site.update(scan=min(beside), site=f"new {number + 1}")
+        row |= {"scan": min(beside), corrections.name_column: f"new {number}"}
 
 
-def _unsaved_sites(sites: list[Row]) -> list[Row]:
-    """Slicer saves only what changed, so a site that is missing has not been reviewed, rather than removed."""
-    present = {(site["scan"], str(site.get("site"))) for site in sites}
-    missing = {
-        (site["scan"], number): {
-            "scan": site["scan"],
-            "site": number,
-            "proposed": place,
-            "file": site["file"],
-        }
-        | dict(zip(AXIS, place.replace("nan", "").split(" ")[1:], strict=True))
-        for site in sites
-        for number, place in site.get("others", {}).items()
-    }
+def _unsaved_items(rows: list[Row], corrections: Corrections) -> list[Row]:
+    """Slicer saves only what changed, so an item that is missing has not been reviewed, rather than removed."""
+    name_column = corrections.name_column
+    present = {(row["scan"], str(row.get(name_column))) for row in rows}
+    missing = {}
+    for row in rows:
+        for name, cell in row.get("others", {}).items():
+            try:
+                proposal = parse_proposal(cell, len(corrections.numbers))
+            except (ValueError, AttributeError, OverflowError) as error:
+                raise _damaged(row["file"], error) from None
+            numbers = zip(corrections.numbers, proposal.numbers, strict=True)
+            missing[row["scan"], name] = {
+                **{key: row.get(key) for key in ("scan", "fingerprint", "file")},
+                **{column: value for column, value in numbers if not np.isnan(value)},
+                name_column: name,
+                "proposed": cell,
+            }
     return [row for key, row in missing.items() if key not in present]

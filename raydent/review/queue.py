@@ -1,4 +1,4 @@
-"""The review queue: the teeth and sites that are most likely to be wrong, worst first."""
+"""The review queue: the answers that are most likely to be wrong, worst first."""
 
 import math
 
@@ -6,24 +6,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raydent.stages.review import Review
+
 SHARE = 0.15
-# It notes a repair that leaves the answer as good as any.
-_HARMLESS_FLAGS = ["inside_out"]
 
 
-def queue(table: pa.Table, *, share: float = SHARE) -> np.ndarray:
-    """Row numbers in `teeth` or `implants`: all the flagged rows, then the least sure, up to `share` of the table.
+def queue(items: pa.Table, review: Review, *, share: float = SHARE) -> np.ndarray:
+    """Return the row numbers of every flagged item, and then of the least certain, up to `share` of all items.
 
-    Reviewed rows count towards the share, so that reviewing empties the queue.
+    Reviewed items count towards the share, so that reviewing empties the queue.
     """
-    is_teeth = "expected_error_deg" in table.column_names
-    doubt = table["expected_error_deg"].to_numpy() / 180 if is_teeth else 1 - table["score"].to_numpy()
-    flags, flagged = table["flags"].combine_chunks(), np.zeros(len(table), bool)
-    counts = pc.invert(pc.is_in(pc.list_flatten(flags), pa.array(_HARMLESS_FLAGS)))
-    flagged[pc.list_parent_indices(flags).filter(counts).to_numpy()] = True
-    waiting = np.flatnonzero(~table["reviewed"].fill_null(False).to_numpy())
-    count = max(math.ceil(share * len(table)) - (len(table) - len(waiting)), int(flagged.sum()))
-    # Flags come first: an expected error means little for a shape unlike the training data.
-    order = -(doubt + flagged)[waiting]
-    worst = np.argpartition(order, count)[:count] if count < len(order) else np.arange(len(order))
-    return waiting[worst[np.argsort(order[worst], kind="stable")]]
+    flagged = _is_flagged(items, review)
+    waiting = np.flatnonzero(~items["reviewed"].fill_null(False).to_numpy())
+    reviewed_count = len(items) - len(waiting)
+    count = max(math.ceil(share * len(items)) - reviewed_count, int(flagged[waiting].sum()))
+    # Flags come first: the model's own certainty means little for a shape unlike its training data.
+    urgency = (np.nan_to_num(review.uncertainty(items)) + flagged)[waiting]
+    worst = np.argpartition(-urgency, count)[:count] if count < len(waiting) else np.arange(len(waiting))
+    return waiting[worst[np.argsort(-urgency[worst], kind="stable")]]
+
+
+def _is_flagged(items: pa.Table, review: Review) -> np.ndarray:
+    flags = items["flags"].combine_chunks()
+    is_harmless = pc.is_in(pc.list_flatten(flags), pa.array(list(review.harmless_flags), pa.string()))
+    flagged = np.zeros(len(items), bool)
+    flagged[pc.list_parent_indices(flags).filter(pc.invert(is_harmless)).to_numpy()] = True
+    return flagged

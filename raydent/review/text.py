@@ -1,26 +1,48 @@
 """Plain-text pieces of the commands' summaries."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 _EXAMPLES = 3
+_CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def for_terminal(text: str) -> str:
+    r"""Spell out control codes, which a file's name may hold and a terminal would obey.
+
+    >>> print(for_terminal("a\x1b[2J.stl"))
+    a\x1b[2J.stl
+    """
+    return _CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], text)
 
 
 def named_counts(groups: Mapping[str, Sequence[str]]) -> list[str]:
-    """A line for each cause, with its count and its first few members."""
-    return [
-        f"  {len(names):,} {cause}: {'; '.join(names[:_EXAMPLES])}{'; ...' if len(names) > _EXAMPLES else ''}"
-        for cause, names in groups.items()
-        if names
-    ]
+    """Return a line for each cause, with its count and its first few members.
+
+    >>> named_counts({"scan(s) are missing": ["a", "b"], "are unused": []})
+    ['  2 scan(s) are missing: a; b']
+    """
+    return [f"  {len(names):,} {cause}: {first_few(names)}" for cause, names in groups.items() if names]
+
+
+def first_few(names: Sequence[str]) -> str:
+    return for_terminal("; ".join(names[:_EXAMPLES])) + ("; ..." if len(names) > _EXAMPLES else "")
 
 
 def columns(rows: Sequence[Sequence[object]]) -> list[str]:
-    """Lines of a table whose first column is aligned left, and the others right."""
-    cells = [
-        ["-" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row]
-        for row in rows
-    ]
+    """Return the lines of a table whose first column is aligned left, and the others right.
+
+    >>> columns([("teeth", 14), ("mean", None)])
+    ['  teeth  14', '  mean    -']
+    """
+    cells = [[_cell(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [
         "  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells
     ]
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.3f}" if isinstance(value, float) else str(value)

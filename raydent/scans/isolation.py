@@ -17,28 +17,34 @@ import psutil
 
 from raydent.archive.staging import Staged, stage
 from raydent.errors import RaydentError, Reason, ScanError
-from raydent.scans.reading import Needs, Reading, Scan, as_scan_error, read
+from raydent.scans.reading import Reading, Request, as_scan_error, read
 from raydent.scans.tasks import Task
+from raydent.stages.modality import Scan
 
 TIMEOUT_S = 300.0
 _LEAST_MEMORY_LIMIT = 4 << 30
+_ALARM_MARGIN_S = 10
 
 
 class Reader:
+    """A child process that reads sources. It is replaced whenever a file crashes or hangs it."""
+
     def __init__(self, *, timeout_s: float = TIMEOUT_S) -> None:
         self.timeout_s = timeout_s
         self._start()
 
-    def read(self, root: str, tasks: Sequence[Task], needs: Needs) -> Iterator[Reading]:
+    def read(self, root: str, tasks: Sequence[Task], request: Request) -> Iterator[Reading]:
+        """Yield each task's reading in turn. A source that cannot be read gives one scan, with the error."""
         for staged, task in zip(stage(root, [task.source for task in tasks]), tasks, strict=True):
-            answer = staged if isinstance(staged, ScanError) else self._ask(task, staged, needs)
-            if (
-                isinstance(answer, ScanError)
-                and answer.reason is Reason.CRASHED
-                and isinstance(staged, Staged)
-            ):
-                answer = self._ask(task, staged, needs)  # once more, in case the file was not to blame
+            answer = staged if isinstance(staged, ScanError) else self._ask_twice(task, staged, request)
             yield Reading([Scan(task.source.name, error=answer)]) if isinstance(answer, ScanError) else answer
+
+    def _ask_twice(self, task: Task, staged: Staged, request: Request) -> Reading | ScanError:
+        """Try once more after a crash, in case the file was not to blame."""
+        answer = self._ask(task, staged, request)
+        if isinstance(answer, ScanError) and answer.reason is Reason.CRASHED:
+            return self._ask(task, staged, request)
+        return answer
 
     def _start(self) -> None:
         self._pipe, theirs = Pipe()
@@ -55,7 +61,7 @@ class Reader:
         self._ready = False
         self.close = weakref.finalize(self, _end, self._child, self._pipe)
 
-    def _ask(self, task: Task, staged: Staged, needs: Needs) -> Reading | ScanError:
+    def _ask(self, task: Task, staged: Staged, request: Request) -> Reading | ScanError:
         if not self._ready:
             try:
                 self._ready = self._pipe.recv()
@@ -65,7 +71,7 @@ class Reader:
                 ) from None
         answer: Reading | ScanError | None = None
         try:
-            self._pipe.send((task, staged, needs, self.timeout_s))
+            self._pipe.send((task, staged, request, self.timeout_s))
             if self._pipe.poll(self.timeout_s):
                 answer = self._pipe.recv()
                 return answer
@@ -90,6 +96,7 @@ def _end(child: subprocess.Popen[bytes], pipe: Connection) -> None:
 
 
 def _serve(pipe: Connection) -> None:
+    """Answer requests until the parent closes the pipe. This is the child's whole life."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(ValueError, OSError):  # a lower limit is already set
         limit = max(_LEAST_MEMORY_LIMIT, psutil.virtual_memory().total // 2)
@@ -97,10 +104,10 @@ def _serve(pipe: Connection) -> None:
     pipe.send(True)
     with suppress(EOFError, ConnectionError):
         while True:
-            task, staged, needs, timeout_s = pipe.recv()
-            signal.alarm(int(timeout_s) + 10)  # ends a hang even if the parent has been killed
+            task, staged, request, timeout_s = pipe.recv()
+            signal.alarm(int(timeout_s) + _ALARM_MARGIN_S)  # ends a hang even if the parent has been killed
             try:
-                answer: Reading | ScanError = read(task, staged, needs)
+                answer: Reading | ScanError = read(task, staged, request)
             except Exception as error:
                 answer = as_scan_error(error)
             signal.alarm(0)

@@ -1,78 +1,58 @@
-"""The models that a run's settings name, loaded when a scan first needs one."""
+"""The model folders that a run's settings name: where they are, and what identifies them."""
 
 import hashlib
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
 from raydent.archive import storage
-from raydent.errors import RaydentError
-from raydent.results.folder import Settings
-from raydent.scans.reading import Needs, Scan
-from raydent.teeth.training.dataset_rows import pool_size
+from raydent.results.settings import Settings
+from raydent.stages.registry import stages
+from raydent.stages.stage import Stage
 from raydent.training import folder
 
-if TYPE_CHECKING:
-    from raydent.implants.sites.locator import Locator
-    from raydent.teeth.poses.model import PoseModel
+
+def networks_of(stage: Stage, settings: Settings) -> dict[str, str]:
+    """Return the model folder of each network that a stage uses."""
+    if stage.model_option is None:
+        return {}
+    options = settings.options_of(stage)
+    model = options[stage.model_option]
+    return stage.networks(str(stage.starter) if model == folder.STARTER else model, options)
 
 
-def parts(settings: Settings) -> dict[str, str]:
-    """The model folder of each network in use."""
-    implants = folder.locate(settings.implant_model, network="implants")
-    names = ("mspenet", "ird") if settings.ird else ("mspenet",)
-    return {"tpnet": folder.locate(settings.pose_model, network="tpnet")} | {
-        name: storage.join(implants, name) for name in names
-    }
+def own_models(settings: Settings) -> list[str]:
+    """Return the folders of the networks that do not come with raydent."""
+    return [
+        url
+        for stage in stages()
+        for url in networks_of(stage, settings).values()
+        if not url.startswith(str(stage.starter))
+    ]
 
 
-def with_digests(settings: Settings) -> Settings:
-    """Check that the models are there, and identify them by content."""
-    digests = {}
-    for network, url in parts(settings).items():
+def with_digests(settings: Settings, among: Sequence[Stage] | None = None) -> Settings:
+    """Check that the stages' models are there, make their paths absolute, and identify them by content."""
+    options = dict(settings.options)
+    for stage in stages():
+        if stage.model_option in options and options[stage.model_option] != folder.STARTER:
+            options[stage.model_option] = storage.absolute(options[stage.model_option])
+    settings = settings.model_copy(update={"options": options})
+    digests = {stage.name: _digest(stage, settings) for stage in (stages() if among is None else among)}
+    return settings.model_copy(update={"digests": digests})
+
+
+def _digest(stage: Stage, settings: Settings) -> str:
+    digests = []
+    for network, url in networks_of(stage, settings).items():
         folder.describe(url, network=network)
-        digests[network] = folder.digest(url)
-    pose = digests.pop("tpnet")
-    implant = hashlib.sha256("".join(digests.values()).encode()).hexdigest()[:16]
-    return settings.model_copy(update={"pose_digest": pose, "implant_digest": implant})
+        digests.append(folder.digest(url))
+    # One network's digest is the stage's too, as format 1 had it.
+    return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
 
 
-def patients_learned_from(settings: Settings) -> dict[str, list[str]]:
-    each = {network: folder.describe(url).patients for network, url in parts(settings).items()}
-    return {"teeth": each.pop("tpnet"), "implants": sorted(set().union(*each.values()))}
-
-
-def needs_of(settings: Settings) -> Needs:
-    return Needs(pool_size(folder.describe(parts(settings)["tpnet"]).job["model"]["points"]))
-
-
-class Models:
-    def __init__(self, settings: Settings, device: str) -> None:
-        if with_digests(settings) != settings:
-            raise RaydentError(
-                "A worker sees other models than the run began with: one has changed, or raydent's version differs"
-            )
-        self.settings, self.device = settings, device
-
-    def load(self, kind: str) -> "PoseModel | Locator":
-        return self._locator if kind == "cbct" else self._poses
-
-    def answer(self, scan: Scan) -> dict[str, list[dict[str, Any]]]:
-        """The scan's rows, by table."""
-        return (
-            self._locator.locate(scan.content)
-            if scan.kind == "cbct"
-            else {"teeth": self._poses.estimate(scan.content)}
-        )
-
-    @cached_property
-    def _poses(self) -> "PoseModel":
-        from raydent.teeth.poses.model import PoseModel
-
-        return PoseModel(parts(self.settings)["tpnet"], device=self.device)
-
-    @cached_property
-    def _locator(self) -> "Locator":
-        from raydent.implants.sites.locator import Locator
-
-        url = folder.locate(self.settings.implant_model, network="implants")
-        return Locator(url, device=self.device, use_ird=self.settings.ird)
+def trained_on(stage: Stage, settings: Settings) -> dict[str, list[str]]:
+    """Return the hashes of the `patients` and the scans' `fingerprints` that a stage's networks learned from."""
+    descriptions = [folder.describe(url) for url in networks_of(stage, settings).values()]
+    return {
+        "patients": sorted({patient for each in descriptions for patient in each.patients}),
+        "fingerprints": sorted({content for each in descriptions for content in each.fingerprints}),
+    }

@@ -1,35 +1,33 @@
-"""One source's files to scans that are ready for a network. This runs in the isolated reader process."""
+"""Read one source's scans, and do some work on each. This runs in the reader process."""
 
-import posixpath
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from raydent.archive.sources import printable
 from raydent.archive.staging import Staged, unavailable
 from raydent.errors import Reason, ScanError
 from raydent.scans.tasks import Task
+from raydent.stages.modality import Scan, UnreadScan
+from raydent.stages.registry import modalities
 
-if TYPE_CHECKING:
-    from raydent.implants.volume import Volume
 
+class Request(NamedTuple):
+    """What the reader process is to do with a source. It must be picklable."""
 
-@dataclass(frozen=True)
-class Scan:
-    name: str
-    kind: str = "unknown"
-    content: Any = None
-    """A list of crowns, or a volume's crown slices."""
-    error: ScanError | None = None
-    advice: str | None = None
-    patient: str | None = None
-    mask_axes: Any = None
-    fingerprint: str | None = None
-    """Of the content, so that corrections outlast a copy of the archive but not a change to the scan."""
-    is_ras: bool = False
+    work: Callable[[Scan], Any]
+    """Its result takes the place of the scan's content, which stays in the reader process."""
+    only: Container[str] | None = None
+    """The names of the scans to read, if not all."""
+    holding: str | None = None
+    """The name of a file, to read only the scan that it is part of."""
+
+    def wants(self, scan: UnreadScan) -> bool:
+        has_name = self.only is None or scan.name in self.only
+        return has_name and (
+            self.holding is None or scan.file_names is None or self.holding in scan.file_names
+        )
 
 
 @dataclass(frozen=True)
@@ -38,47 +36,33 @@ class Reading:
     not_scans: int = 0
 
 
-@dataclass(frozen=True)
-class Needs:
-    crown_points: int
-    masks: bool = False
-    orders: dict[str, Any] | None = None
-    """By scan, a picture to make in place of the network's input. Other scans are not read."""
+def read(task: Task, staged: Staged, request: Request) -> Reading:
+    """Read a source whose files are at the local paths `staged`. A scan that fails does not stop the others."""
+    contents = modalities()[task.source.format].open(task.source, staged, task.context)
+    wanted = filter(request.wants, contents.scans)
+    return Reading([_read_one(each, request.work) for each in wanted], contents.not_scans)
 
 
-def read(task: Task, staged: Staged, needs: Needs) -> Reading:
-    name = task.source.name
-    if task.source.format == "mesh":
-        return Reading([guarded(Scan(name), lambda: _mesh(task, staged, needs))])
-
-    from raydent.implants import reading as files
-
-    cbct = partial(_cbct, spacing_mm=task.source.options.spacing_mm, mask=staged.labels, needs=needs)
-    if task.source.format == "volume":
-        return Reading([cbct(name, partial(files.read_volume_file, staged.files[0]))])
-    if task.source.format == "pictures":
-        return Reading([cbct(name, partial(files.read_pictures, staged.files))])
-
-    found = files.find_volumes(staged.files)
-    tagged = len(found.volumes) > 1
-    scans = [
-        cbct(f"{name}#{series.tag}" if tagged else name, partial(files.read_series, series))
-        for series in found.volumes
-    ]
-    for path, error in found.rejected:
-        scans.append(Scan(posixpath.join("" if name == "." else name, printable(path.name)), error=error))
-    return Reading(scans, found.ignored)
-
-
-def guarded(scan: Scan, work: Callable[[], Scan]) -> Scan:
-    """Whatever goes wrong with one scan becomes its error, and the others go on."""
+def _read_one(unread: UnreadScan, work: Callable[[Scan], Any]) -> Scan:
     try:
-        return work()
+        scan = unread.read()
+    except Exception as error:
+        return Scan(unread.name, unread.kind, error=as_scan_error(error))
+    return guarded(scan, work)
+
+
+def guarded(scan: Scan, work: Callable[[Scan], Any]) -> Scan:
+    """Return the scan with the result of `work` as its content, or with whatever went wrong as its error."""
+    if scan.error:
+        return scan
+    try:
+        return replace(scan, content=work(scan))
     except Exception as error:
         return replace(scan, content=None, error=as_scan_error(error))
 
 
 def as_scan_error(error: Exception) -> ScanError:
+    """Give any exception a reason, and a message that is safe to publish."""
     if isinstance(error, ScanError):
         return error
     if isinstance(error, MemoryError):
@@ -91,66 +75,3 @@ def as_scan_error(error: Exception) -> ScanError:
         Reason.INTERNAL_ERROR,
         f"{type(error).__name__} at {Path(place.filename).name}:{place.lineno}; please report this",
     )
-
-
-def _mesh(task: Task, staged: Staged, needs: Needs) -> Scan:
-    from raydent.teeth.reading import read_mesh_scan, read_surface
-
-    source, unit = task.source, task.source.options.unit or "mm"
-    if needs.orders:
-        surface = read_surface(staged.files[0], sidecar=staged.labels, unit=unit)
-        order = _unchanged(needs.orders[source.name], surface.fingerprint)
-        return Scan(source.name, content=order.of_mesh(surface.vertices, surface.faces, surface.labels))
-    try:
-        mesh = read_mesh_scan(
-            staged.files[0],
-            sidecar=staged.labels,
-            numbering=source.options.numbering,
-            numbering_of_names=task.numbering_of_names,
-            unit=unit,
-            points=needs.crown_points,
-        )
-    except ScanError as error:
-        kind = "arch" if error.reason in (Reason.UNSEGMENTED, Reason.LABEL_COUNT) else "unknown"
-        return Scan(
-            source.name, kind, error=ScanError(error.reason, printable(f"{staged.files[0].name}: {error}"))
-        )
-    return Scan(
-        source.name,
-        mesh.kind,
-        mesh.crowns,
-        advice=mesh.advice,
-        patient=mesh.patient,
-        fingerprint=mesh.fingerprint,
-        is_ras=mesh.is_ras,
-    )
-
-
-def _cbct(
-    name: str,
-    read_volume: Callable[..., "Volume"],
-    *,
-    spacing_mm: tuple[float, ...] | None,
-    mask: Path | None,
-    needs: Needs,
-) -> Scan:
-    def work() -> Scan:
-        from raydent.implants.reading import read_volume_file
-        from raydent.implants.review.masks import axes_from_mask
-        from raydent.implants.slices.crown_slices import crown_slices
-
-        volume = read_volume(spacing_mm=spacing_mm)
-        if needs.orders:
-            return Scan(name, content=_unchanged(needs.orders[name], volume.fingerprint).of_volume(volume))
-        axes = axes_from_mask(read_volume_file(mask, spacing_mm=spacing_mm)) if mask and needs.masks else None
-        return Scan(name, "cbct", crown_slices(volume), mask_axes=axes, fingerprint=volume.fingerprint)
-
-    return Scan(name) if needs.orders and name not in needs.orders else guarded(Scan(name, "cbct"), work)
-
-
-def _unchanged(order: Any, fingerprint: str) -> Any:
-    if order.answer.fingerprint != fingerprint:
-        raise ScanError(
-            Reason.UNREADABLE, "it has changed since it was answered; run `raydent annotate` again"
-        )
-    return order

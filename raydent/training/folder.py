@@ -1,13 +1,13 @@
 """A model is a folder: weights, a JSON description and a card. Reading the description needs no torch."""
 
 import hashlib
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, ValidationError
 
 from raydent.archive import storage
 from raydent.errors import UsageError
+from raydent.stages.registry import stage_of_network
 from raydent.training import formats
 from raydent.training.section import Section
 
@@ -18,7 +18,6 @@ WEIGHTS = "model.safetensors"
 DESCRIPTION = "model.json"
 CARD = "README.md"
 STARTER = "starter"
-STARTERS = Path(__file__).parent.parent / "starters"
 
 
 class Description(Section):
@@ -36,10 +35,11 @@ class Description(Section):
 
 
 def locate(model: str, *, network: str) -> str:
-    """A model's URL, where `starter` means the one in this package. `implants` is the pair of its networks."""
+    """Return a model's URL, where `starter` means the one for `network` that comes with its stage."""
     if model != STARTER:
         return storage.absolute(model)
-    return str(STARTERS / {"tpnet": "poses", "implants": "implants"}.get(network, f"implants/{network}"))
+    stage = stage_of_network(network)
+    return stage.networks(str(stage.starter), stage.options)[network]
 
 
 def describe(url: str, *, network: str | None = None) -> Description:

@@ -5,9 +5,9 @@ from moto.server import ThreadedMotoServer
 
 from raydent import RaydentError
 from raydent.archive import storage
-from raydent.archive.discovery import discover
 from raydent.archive.lock import Lock
 from raydent.archive.staging import stage
+from raydent.scans.discovery import discover
 
 
 @pytest.fixture(scope="module")

@@ -55,7 +55,7 @@ class Results:
         )
 
     def tables(self):
-        schema_of = {"scans": schemas.SCANS, **schemas.DETAILS}
+        schema_of = schemas.tables()
         return {name: pa.Table.from_pylist(rows, schema_of[name]) for name, rows in self.rows.items()}
 
     def against(self, labels):

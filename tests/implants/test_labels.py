@@ -8,7 +8,7 @@ import pytest
 from raydent.archive.tables import read_table
 from raydent.errors import UsageError
 from raydent.implants.review.labels import read_implant_labels
-from raydent.results import schemas
+from raydent.implants.stage import IMPLANTS, SLICES
 
 HEADER = "scan,site,x,y,z,dx,dy,dz"
 
@@ -58,15 +58,15 @@ def test_a_table_saved_from_a_spreadsheet(labels_of):
 def test_the_published_implants_are_labels(tmp_path):
     site = {"scan": "a", "site": 1, "x": 1.0, "y": 2.0, "z": 3.0, "flags": ["missing_slices"]}
     rows = [{**site, "dx": 0.6, "dy": 0.0, "dz": 0.8, "jaw": "upper"}, {**site, "scan": "slice"}]
-    labels = published(tmp_path, rows, schemas.IMPLANTS)
+    labels = published(tmp_path, rows, IMPLANTS)
     assert_line(labels["a"][0], (1, 2, 3), (0.6, 0, 0.8))
     assert labels["slice"][0].direction is None
 
 
 def test_the_published_slices_are_labels(tmp_path):
     rows = [{"scan": "a", "site": 1, "slice": z, "x": 7 + z / 4, "y": 2.0, "z": float(z)} for z in range(9)]
-    assert_line(published(tmp_path, rows, schemas.SLICES)["a"][0], (7, 2, 0), (1, 0, 4))
-    assert published(tmp_path, [], schemas.SLICES) == {}
+    assert_line(published(tmp_path, rows, SLICES)["a"][0], (7, 2, 0), (1, 0, 4))
+    assert published(tmp_path, [], SLICES) == {}
 
 
 @pytest.mark.parametrize(

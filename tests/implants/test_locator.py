@@ -21,9 +21,9 @@ from raydent.implants.networks import folding
 from raydent.implants.reading import read_volume
 from raydent.implants.sites.locator import Locator
 from raydent.implants.slices.crown_slices import crown_slices
+from raydent.implants.stage import ImplantStage
 from raydent.implants.volume import Axis, Volume
-from raydent.results.schemas import DETAILS
-from raydent.training.folder import STARTERS
+from raydent.stages.stage import STARTERS
 from tests.implants.phantom_scans import (
     clean_slices,
     cropped,
@@ -83,7 +83,7 @@ def test_rows_fit_the_published_tables_and_repeat_exactly():
     assert locator().locate(clean_slices()) == clean()
     for name, rows in clean().items():
         named = [{"scan": "a"} | row for row in rows]
-        assert pa.Table.from_pylist(named, DETAILS[name]).to_pylist() == named
+        assert pa.Table.from_pylist(named, ImplantStage.tables[name]).to_pylist() == named
 
 
 def test_bfloat16_moves_no_point_by_a_tenth_of_a_millimetre(monkeypatch):

@@ -8,8 +8,8 @@ import PIL.Image
 import pytest
 import SimpleITK as sitk
 
-from raydent.archive.sources import VOLUMES
 from raydent.errors import Reason, UsageError
+from raydent.implants import modality
 from raydent.implants.reading import compression, read_pictures, read_volume, read_volume_file
 from tests.implants.dicom_files import MATRIX, VOXELS
 from tests.implants.volume_checks import assert_volume, itk_image, refusal
@@ -17,7 +17,7 @@ from tests.implants.volume_checks import assert_volume, itk_image, refusal
 RAS = np.diag([-1, -1, 1, 1]) @ MATRIX
 BYTES = VOXELS.astype(np.uint8)
 
-VOLUME_SUFFIXES = sorted(f".{suffix}" for suffix in VOLUMES)
+VOLUME_SUFFIXES = sorted(f".{suffix}" for suffix in modality.VOLUME_SUFFIXES)
 
 
 def write(path, image=None, compressed=False):

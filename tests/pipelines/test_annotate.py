@@ -17,7 +17,7 @@ from raydent.archive import listing
 from raydent.archive.sources import Source
 from raydent.pipelines.cluster import batches
 from raydent.scans.tasks import Task
-from raydent.training.folder import STARTERS
+from raydent.stages.stage import STARTERS
 from tests import meshes
 from tests.processes import scans, tables
 
@@ -248,7 +248,7 @@ def test_a_dry_run_tells_what_a_run_finds_and_writes_nothing(mixed, tmp_path):
 
 def test_other_peoples_files_are_never_replaced(mixed, tmp_path):
     (tmp_path / "teeth.parquet").write_text("mine")
-    with pytest.raises(UsageError, match="not a results folder"):
+    with pytest.raises(UsageError, match="not a raydent results folder"):
         raydent.annotate(mixed[0], tmp_path)
     with pytest.raises(UsageError, match="folder of their own"):
         raydent.annotate(mixed[0], mixed[0])

@@ -16,7 +16,7 @@ import pytest
 import raydent
 from raydent.archive import storage
 from raydent.pipelines.cluster.connection import PRIVATE
-from raydent.training.folder import STARTERS
+from raydent.stages.stage import STARTERS
 from tests import processes
 from tests.processes import tables
 from tests.s3_server import Relay, seaweed
@@ -193,7 +193,7 @@ def test_a_wrong_secret_is_an_error_that_does_not_show_it(s3, tmp_path):
 
 
 def test_listings_are_paged(s3):
-    from raydent.archive.discovery import discover
+    from raydent.scans.discovery import discover
 
     storage.filesystem(ARCHIVE).pipe({f"scans/wide/{index}.stl": b"x" for index in range(1100)})
     assert len(discover("s3://scans/wide").sources) == 1100

@@ -38,7 +38,7 @@ def test_kills_at_several_points_and_a_second_run_meanwhile(many_arches, undistu
         processes.wait_until(condition, run, **options)
         processes.kill(run)
 
-    kill_when((tmp_path / "raydent-results.json").exists)
+    kill_when((tmp_path / "lock/000001").exists)
     kill_when(lambda: batches() >= 1)
     kept = batches()
 

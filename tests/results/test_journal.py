@@ -1,8 +1,9 @@
+import pyarrow as pa
 import pytest
 
 from raydent import RaydentError
-from raydent.results import journal
-from raydent.results.folder import TABLES, Results
+from raydent.results import journal, schemas
+from raydent.results.folder import Results
 from raydent.results.journal import Journal
 from raydent.results.publish import publish
 
@@ -19,9 +20,15 @@ def record(source, *xs, scan=None, reason=None):
     }
 
 
+def undecided(records):
+    return [(records, schemas.DECISIONS.empty_table())]
+
+
 def published(results, run_number, check_lock=lambda: None):
     current = Journal(results)
-    publish(results, current, current.answers(), run_number=run_number, check_lock=check_lock)
+    publish(
+        results, current, current.entries(), run_number=run_number, check_lock=check_lock, finish=undecided
+    )
     return [(row["scan"], row["x"]) for row in results.table("teeth").to_pylist()]
 
 
@@ -57,8 +64,8 @@ def test_a_bad_file_replaces_an_answer_but_bad_storage_does_not(results):
 
 def test_empty_tables_keep_their_schemas(results):
     assert published(results, 1) == []
-    assert {name: results.table(name).schema.names for name in TABLES} == {
-        name: schema.names for name, schema in TABLES.items()
+    assert {name: results.table(name).schema.names for name in schemas.tables()} == {
+        name: schema.names for name, schema in schemas.tables().items()
     }
 
 
@@ -79,7 +86,7 @@ def test_a_run_that_loses_its_lock_while_publishing_changes_no_table(results, tm
 
 
 def test_parts_of_any_size_give_the_same_rows(results, monkeypatch):
-    monkeypatch.setattr("raydent.results.publish._PART_BYTES", 1)
+    monkeypatch.setattr("raydent.results.journal.PART_BYTES", 1)
     for index in range(7):
         journal.append(results, 1, [record(f"s{index}", index), record(f"s{index + 1}", index + 1)])
     assert (
@@ -87,3 +94,12 @@ def test_parts_of_any_size_give_the_same_rows(results, monkeypatch):
         == sorted(published(results, 2))
         == [(f"s{index}", index) for index in range(8)]
     )
+
+
+def test_a_column_that_is_added_later_is_null_and_an_unknown_one_is_kept(results):
+    older = pa.Table.from_pylist([record("a", 1) | {"form": "", "of_a_removed_stage": 7}])
+    journal.append(results, 1, older)
+    journal.append(results, 2, [record("b", 2)])
+    assert published(results, 2) == [("a", 1), ("b", 2)]
+    assert results.table("teeth")["expected_error_deg"].to_pylist() == [None, None]
+    assert next(Journal(results).read())["of_a_removed_stage"].to_pylist() == [7, None]

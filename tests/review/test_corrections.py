@@ -6,8 +6,8 @@ import pytest
 
 import raydent
 from raydent.review.labels import PARTLY_REVIEWED, read_labels
+from raydent.stages.stage import STARTERS
 from raydent.training import dataset
-from raydent.training.folder import STARTERS
 from tests.processes import tables
 from tests.review.exports import markups, read_csv, save_as_slicer, write_csv
 
@@ -42,7 +42,8 @@ def test_corrections_leave_the_queue_outlive_a_model_and_lapse_with_their_scan(o
     raydent.annotate(manifest, results, corrections=tmp_path / "out")
     published = reviewed(results)
     assert {row["scan"]: row["x"] for row in published} == {UPPER: moved["x"], LOWER: float(accepted["x"])}
-    assert raydent.evaluate(results, tmp_path / "out")["teeth"] is None
+    # The model's own answers are still what is evaluated.
+    assert raydent.evaluate(results, tmp_path / "out")["teeth"]["origin_l2_mm"] == pytest.approx(0.25)
     raydent.export(results, tmp_path / "queue", share=1)
     assert len(read_csv(tmp_path / "queue/teeth.csv")) == len(tables(results)["teeth"]) - 2
 
@@ -52,10 +53,7 @@ def test_corrections_leave_the_queue_outlive_a_model_and_lapse_with_their_scan(o
     sidecar.write_text(sidecar.read_text().replace("21", "0"))
     summary = raydent.annotate(manifest, results, pose_model=model, redo=True, corrections=tmp_path / "out")
     assert reviewed(results) == [row for row in published if row["scan"] == LOWER]
-    assert (
-        sorted(names for cause, names in summary.notes.items() if "changed" in cause and "scan" in cause)
-        == [[UPPER]] * 2
-    )
+    assert [names for cause, names in summary.notes.items() if "set aside" in cause] == [[UPPER]]
 
     prepared = raydent.prepare(
         manifest, tmp_path / "out", tmp_path / "dataset", validation_share=0, test_share=0
@@ -70,7 +68,7 @@ def test_pruning_a_scan_erases_its_corrections_and_its_picture(own, tmp_path):
     pictures = len(list((results / "pictures").iterdir()))
     for name in ("mouth-3-0000", "=1+1", "loose"):
         shutil.rmtree(manifest.parent / name)
-    assert raydent.annotate(manifest.parent, results, prune=True).tried == 0
+    assert raydent.annotate(manifest.parent, results, prune=True, erase_decisions=True).tried == 0
     assert 0 < len(list((results / "pictures").iterdir())) < pictures
     assert not any(b"mouth-3" in path.read_bytes() for path in results.rglob("*") if path.is_file())
 
@@ -84,7 +82,7 @@ def test_one_site_moved_in_slicer_leaves_the_others_to_review(own, tmp_path):
     for folder in (path.parent, tmp_path / "alone"):  # beside the export, or as the only file saved
         save_as_slicer(folder / "L.mrk.json", line, system="RAS")
         labels = read_labels(str(folder))
-        assert not labels.implants and labels.left_out[PARTLY_REVIEWED] == [scan]
+        assert not labels.by_stage["implants"] and labels.left_out[PARTLY_REVIEWED] == [scan]
 
     raydent.annotate(manifest, results, corrections=tmp_path / "alone")
     after, [site] = tables(results), reviewed(results, "implants")
@@ -109,12 +107,12 @@ def test_sites_are_rejected_accepted_and_added_in_slicer(own, tmp_path):
     drawn = [
         {"position": np.add(point["position"], 5).tolist()} for point in reversed(rejected["controlPoints"])
     ]
-    save_as_slicer(path.with_name("new.mrk.json"), rejected | {"controlPoints": drawn})
+    save_as_slicer(path.with_name("Site.mrk.json"), rejected | {"controlPoints": drawn})
     for point in rejected["controlPoints"]:
         point |= {"position": "", "positionStatus": "undefined"}
     for number, line in enumerate([rejected, *(line | {"locked": True} for _, line in others)]):
         save_as_slicer(path.with_name(f"L_{number}.mrk.json"), line)
-    assert len(read_labels(str(tmp_path / "out")).implants[scan]) == count
+    assert len(read_labels(str(tmp_path / "out")).by_stage["implants"][scan]) == count
 
     raydent.annotate(manifest, results, corrections=tmp_path / "out")
     sites = [row for row in tables(results)["implants"] if row["scan"] == scan]
@@ -129,7 +127,7 @@ def test_clearing_a_site_in_a_spreadsheet_says_that_the_scan_has_none(own, tmp_p
     cleared = dict.fromkeys(["x", "y", "z", "dx", "dy", "dz"], "")
     rows = [row | cleared if row["scan"] == scan else row for row in read_csv(tmp_path / "out/implants.csv")]
     write_csv(tmp_path / "out/implants.csv", rows)
-    assert read_labels(str(tmp_path / "out")).implants == {scan: []}
+    assert read_labels(str(tmp_path / "out")).by_stage["implants"] == {scan: []}
     raydent.annotate(manifest, results, corrections=tmp_path / "out")
     assert not [
         row for name in ("implants", "slices") for row in tables(results)[name] if row["scan"] == scan

@@ -2,17 +2,17 @@ import json
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet as pq
 import pytest
 from scipy.spatial.transform import Rotation
 
 import raydent
 from raydent import cli
 from raydent.archive import patients
-from raydent.results import schemas
-from raydent.results.folder import Results, Settings
+from raydent.results import journal, schemas
+from raydent.results.folder import Results
+from raydent.results.publish import publish
+from raydent.results.settings import Settings
 
 # Each tooth's error is a known turn about one of its own axes, and a known shift.
 ERRORS = [
@@ -32,28 +32,49 @@ def row(scan, fdi, rotation, origin):
     }
 
 
-@pytest.fixture
-def folder(tmp_path):
+def write_results_and_labels(folder, spell=lambda name: name):
     truths = Rotation.random(len(ERRORS), rng=0)
-    teeth = [
-        row(scan, fdi, truth * Rotation.from_rotvec(turn, degrees=True), shift)
-        for (scan, fdi, turn, shift), truth in zip(ERRORS, truths, strict=True)
-    ]
+    records = {}
+    for (scan, fdi, turn, shift), truth in zip(ERRORS, truths, strict=True):
+        name = spell(f"{scan}.ply")
+        record = {
+            "source": name,
+            "scan": name,
+            "case": scan,
+            "status": "done",
+            "models": "poses:1:m",
+            "teeth": [],
+        }
+        tooth = row(scan, fdi, truth * Rotation.from_rotvec(turn, degrees=True), shift)
+        records.setdefault(scan, record)["teeth"].append(tooth | {"reviewed": False})
     labels = [row(scan, fdi, truth, [0, 0, 0]) for (scan, fdi, *_), truth in zip(ERRORS, truths, strict=True)]
     labels += [row("a", 13, truths[0], [0, 0, 0]), row("absent", 11, truths[0], [0, 0, 0])]
-    pyarrow.csv.write_csv(pa.Table.from_pylist(labels), tmp_path / "labels.csv")
-    scans = [{"scan": f"{name}.ply", "case": name} for name in ("a", "b", "seen")]
-    pq.write_table(pa.Table.from_pylist(scans, schemas.SCANS), tmp_path / "scans.parquet")
-    pq.write_table(pa.Table.from_pylist(teeth, schemas.TEETH), tmp_path / "teeth.parquet")
-    Results(str(tmp_path)).remember(Settings(archive="x"), {"teeth": [patients.digest("seen")]})
-    return tmp_path
+    pyarrow.csv.write_csv(pa.Table.from_pylist(labels), folder / "labels.csv")
+
+    results = Results(str(folder))
+    results.remember(Settings(archive="x"))
+    results.remember_trained_on("m", {"patients": [patients.digest("seen")], "fingerprints": []})
+    journal.append(results, 1, list(records.values()))
+    stored = journal.Journal(results)
+    no_decisions = schemas.DECISIONS.empty_table()
+    publish(
+        results,
+        stored,
+        stored.entries(),
+        run_number=1,
+        check_lock=lambda: None,
+        finish=lambda part: [(part, no_decisions)],
+    )
+    return folder
 
 
-def test_a_name_as_macos_lists_it_matches_the_name_as_typed(folder):
-    for name in ("scans", "teeth"):
-        table = pq.read_table(folder / f"{name}.parquet")
-        renamed = pc.replace_substring(table["scan"], "a.ply", "a\u0308.ply")
-        pq.write_table(table.set_column(0, "scan", renamed), folder / f"{name}.parquet")
+@pytest.fixture
+def folder(tmp_path):
+    return write_results_and_labels(tmp_path)
+
+
+def test_a_name_as_macos_lists_it_matches_the_name_as_typed(tmp_path):
+    folder = write_results_and_labels(tmp_path, lambda name: name.replace("a.ply", "a\u0308.ply"))
     labels = folder / "labels.csv"
     labels.write_bytes(labels.read_bytes().replace(b"a.ply", "\u00e4.ply".encode()))
     assert raydent.evaluate(folder, labels)["teeth"]["teeth"] == 3

@@ -19,16 +19,18 @@ UPPER = "mouth-3-0000/upper.ply"
 
 def assert_nothing_lost(results, folder):
     labels, published = read_labels(str(folder), or_proposals=True), tables(results)
-    assert labels.are_proposals and sum(map(len, labels.teeth.values())) == len(published["teeth"])
+    assert labels.are_proposals and sum(map(len, labels.by_stage["poses"].values())) == len(
+        published["teeth"]
+    )
     for row in published["teeth"]:
-        [tooth] = (each for each in labels.teeth[row["scan"]] if each.fdi == row["fdi"])
+        [tooth] = (each for each in labels.by_stage["poses"][row["scan"]] if each.fdi == row["fdi"])
         rotation, origin = meshes.poses([row])
         assert tooth.tooth_to_scan[:3] == pytest.approx(
             np.column_stack([rotation.as_matrix()[0], origin[0]]), abs=1e-9
         )
-    assert sum(map(len, labels.implants.values())) == len(published["implants"]) > 1
+    assert sum(map(len, labels.by_stage["implants"].values())) == len(published["implants"]) > 1
     for row in published["implants"]:
-        [axis] = (each for each in labels.implants[row["scan"]] if each.site == str(row["site"]))
+        [axis] = (each for each in labels.by_stage["implants"][row["scan"]] if each.site == str(row["site"]))
         assert [*axis.point, *axis.direction] == pytest.approx(
             [row[name] for name in ["x", "y", "z", "dx", "dy", "dz"]]
         )
@@ -68,14 +70,14 @@ def test_planes_lie_on_the_mesh_as_slicer_shows_it(annotated, tmp_path):
     assert (tagged["planeType"], tagged["locked"], "objectToBase" in tagged) == ("pointNormal", False, False)
 
 
-@pytest.mark.parametrize("decimals", [2, 3, 9])
+@pytest.mark.parametrize("decimals", [0, 1, 2, 3, 9])
 def test_a_spreadsheets_rounding_is_no_review(annotated, tmp_path, decimals):
     raydent.export(annotated[1], tmp_path)
     rows = read_csv(tmp_path / "teeth.csv")
     assert "'=1+1/in-cm.stl" in {row["scan"] for row in rows}
     for row in rows:
         row |= {
-            name: f"{float(row[name]):.{decimals}f}".replace(".", ",")
+            name: f"{float(row[name]):.{decimals if name in 'xyz' else max(decimals, 1)}f}".replace(".", ",")
             for name in ["qw", "qx", "qy", "qz", *"xyz"]
         }
     write_csv(tmp_path / "teeth.csv", [row | {"reviewed": "FALSE"} for row in rows], delimiter=";")
@@ -130,7 +132,9 @@ def test_coco_opens_in_pycocotools_and_its_points_lie_on_the_stored_pixels(annot
             "did not export",
         ),
         (
-            json.dumps({"markups": [{"type": "Line", "controlPoints": [{"position": [0, 0, 0]}]}]}),
+            json.dumps(
+                {"markups": [{"type": "Line", "controlPoints": [{"label": "site-1", "position": [0, 0, 0]}]}]}
+            ),
             "scan's own folder",
         ),
     ],

@@ -4,12 +4,13 @@ import numpy as np
 import psutil
 import pytest
 
-from raydent.archive.discovery import discover
 from raydent.archive.options import ReadOptions
-from raydent.results.folder import Settings
+from raydent.results.settings import Settings
+from raydent.scans.chain import Chain
+from raydent.scans.discovery import discover
 from raydent.scans.isolation import Reader
-from raydent.scans.models import Models, needs_of, with_digests
-from raydent.scans.tasks import plan
+from raydent.scans.models import with_digests
+from raydent.scans.tasks import tasks_for
 from tests import meshes
 
 FORMS = {
@@ -30,16 +31,16 @@ COPIES = 25
 def answers():
     """Each file of a folder's error or row, by name, read under a 4 GB cap."""
     settings, reader = with_digests(Settings(archive="")), Reader(timeout_s=60)
-    models = Models(settings, "cpu")
+    chain = Chain(settings)
 
     def answers(folder):
         archive, found = discover(str(folder)), {}
-        for task in plan(archive, ReadOptions()):
+        for task in tasks_for(archive, ReadOptions()):
             if hasattr(psutil.Process, "rlimit"):
                 psutil.Process(reader._child.pid).rlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
-            [reading] = reader.read(archive.root, [task], needs_of(settings))
-            [scan] = reading.scans
-            found[scan.name] = scan.error or models.answer(scan)["teeth"][0]
+            [reading] = reader.read(archive.root, [task], chain.request)
+            [scan] = map(chain.run, reading.scans)
+            found[scan.name] = scan.error or scan.content.answers["poses"].rows["teeth"][0]
         return found
 
     yield answers

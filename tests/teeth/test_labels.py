@@ -4,6 +4,7 @@ from scipy.spatial.transform import Rotation
 
 from raydent import UsageError
 from raydent.review.labels import read_labels
+from raydent.stages.labelling import Convention
 
 FDIS = [11, 24, 36, 43]
 POSES = np.tile(np.eye(4), (4, 1, 1))
@@ -27,14 +28,16 @@ def read(tmp_path):
         (tmp_path / "labels.csv").write_text(
             text if isinstance(text, str) else "\n".join(text), encoding="utf-8", newline=""
         )
-        return read_labels(str(tmp_path / "labels.csv"), **options)
+        return read_labels(str(tmp_path / "labels.csv"), Convention(**options))
 
     return read
 
 
 def assert_ours(labels):
-    assert [label.fdi for label in labels.teeth["p/a.ply"]] == FDIS
-    assert np.array([label.tooth_to_scan for label in labels.teeth["p/a.ply"]]) == pytest.approx(POSES)
+    assert [label.fdi for label in labels.by_stage["poses"]["p/a.ply"]] == FDIS
+    assert np.array([label.tooth_to_scan for label in labels.by_stage["poses"]["p/a.ply"]]) == pytest.approx(
+        POSES
+    )
 
 
 def with_axes(left, right):
@@ -88,7 +91,7 @@ def test_bad_rows_are_counted_and_named(read):
     labels = read(
         [header, first, first, second, third.replace(",36,", ",24,"), "p/a.ply,36,2,0,0,0,1,1,1", fourth]
     )
-    assert [label.fdi for label in labels.teeth["p/a.ply"]] == [11, 43]
+    assert [label.fdi for label in labels.by_stage["poses"]["p/a.ply"]] == [11, 43]
     assert sorted(labels.left_out.values()) == [
         ["p/a.ply, line 6"],
         ["p/a.ply, tooth 11, line 3"],

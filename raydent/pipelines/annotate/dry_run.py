@@ -1,28 +1,26 @@
 """`annotate --dry-run`: what a run would find and skip, and how long it would take. It writes nothing."""
 
 import os
+import statistics
 import time
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from raydent.archive.patients import PatientCount, Patients
 from raydent.pipelines.annotate.plan import Plan
 from raydent.results.journal import Journal
-from raydent.review.text import columns
+from raydent.review.text import columns, for_terminal
+from raydent.scans.chain import Chain
 from raydent.scans.isolation import Reader
-from raydent.scans.models import Models, needs_of
-from raydent.scans.reading import Scan, guarded
+from raydent.scans.reading import Reading
 from raydent.scans.tasks import Task
+from raydent.stages.modality import Scan
+from raydent.stages.registry import modalities
 
-_SAMPLE = 200
-_FEWEST_SAMPLED = 10
+# Of each format, this many sources are read, or as many as the seconds allow.
+_FEWEST_SAMPLED, _MOST_SAMPLED = 10, 200
 _SAMPLE_S = 10.0
-_ANSWERED = 3
-_FORMATS = {
-    "mesh": "mesh(es)",
-    "volume": "volume file(s)",
-    "dicom": "possible DICOM folder(s)",
-    "pictures": "picture(s) or stack(s)",
-}
+_ANSWERED_OF_EACH_FORM = 3
 
 
 @dataclass
@@ -33,6 +31,7 @@ class Forecast:
     not_scans: int
     gone: int
     cpus: int
+    patients: PatientCount = field(default_factory=PatientCount)
     sampled: int = 0
     outcomes: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     """How many scans to expect of each kind, or with each reason: exact if all were sampled."""
@@ -41,101 +40,126 @@ class Forecast:
 
     def __str__(self) -> str:
         waiting = sum(self.found.values())
-        found = ", ".join(f"{count:,} {_FORMATS[name]}" for name, count in self.found.items()) or "nothing"
+        found = ", ".join(f"{count:,} {_plural(name)}" for name, count in self.found.items()) or "nothing"
         lines = [
             f"To do: {found}. Already answered: {self.answered:,}. "
-            f"Gone from the archive: {self.gone:,}. Not scans: {self.not_scans:,} file(s)."
+            f"Gone from the archive: {self.gone:,}. Not scans: {self.not_scans:,} file(s).",
+            str(self.patients),
         ]
         if waiting:
+            is_exact = self.sampled == waiting
             lines.append(
                 "Reading them all gives:"
-                if self.sampled == waiting
+                if is_exact
                 else f"Going by a sample of {self.sampled:,}, expect about:"
             )
-            table = columns([(name, f"{count:,.0f}") for name, count in sorted(self.outcomes.items())])
+            names = sorted(self.outcomes)
+            table = columns([(name, f"{self.outcomes[name]:,.0f}") for name in names])
             lines += [
                 f"{line}  {self.examples.get(name, '')}".rstrip()
-                for line, name in zip(table, sorted(self.outcomes), strict=True)
+                for line, name in zip(table, names, strict=True)
             ]
+            duration = _duration(self.core_seconds / self.cpus)
             lines.append(
-                f"Time: about {_duration(self.core_seconds / self.cpus)} on {self.cpus} core(s) like this one, "
-                "once Ray has started."
+                f"Time: about {duration} on {self.cpus} core(s) like this one, once Ray has started."
             )
-        return "\n".join([*lines, "Nothing was written."])
+        return for_terminal("\n".join([*lines, "Nothing was written."]))
 
 
 def forecast(plan: Plan, *, cpus: int | None) -> Forecast:
-    answers = Journal(plan.results).answers()
+    """Read a sample of the scans that need work, and scale what is found up to all of them."""
+    entries = Journal(plan.results).entries()
+    missing = plan.missing(entries)
     by_format = defaultdict(list)
-    for task in (missing := plan.missing(answers)):
+    for task in missing:
         by_format[task.source.format].append(task)
     result = Forecast(
         found={name: len(tasks) for name, tasks in by_format.items()},
         answered=len(plan.archive.sources) - len(missing),
         not_scans=plan.archive.not_scans,
-        gone=len(plan.gone(answers)),
+        gone=len(plan.gone(entries)),
         cpus=cpus or os.cpu_count() or 1,
     )
-    reader, models = Reader(timeout_s=plan.timeout_s), Models(plan.settings, "cpu")
+    reader, chain = Reader(timeout_s=plan.switches.timeout_s), Chain(plan.settings)
+    readings: dict[str, Reading] = {}
     for tasks in by_format.values():
-        _sample(plan, tasks, reader, models, result)
+        readings |= _sample(plan, tasks, reader, chain, result)
     reader.close()
+    result.patients = _patients(plan, readings)
     return result
 
 
-def _sample(plan: Plan, tasks: list[Task], reader: Reader, models: Models, result: Forecast) -> None:
-    """Read tasks for a few seconds, answer a few scans of each kind, and scale that up to all the tasks."""
-    needs, outcomes, reading_s = needs_of(plan.settings), [], []
+def _patients(plan: Plan, readings: dict[str, Reading]) -> PatientCount:
+    """Count the patients by the sources' names, and by the label files of those that were read."""
+    names = [source.name for source in plan.archive.sources]
+    names = [
+        name for name in names if name not in readings or any(scan.form for scan in readings[name].scans)
+    ]
+    patients = Patients(names, plan.archive.stated, plan.settings.case_pattern)
+    in_files = {name: reading.scans[0].patient for name, reading in readings.items() if reading.scans}
+    return PatientCount.of((name, patients.case_of(name, name, in_file=in_files.get(name))) for name in names)
+
+
+def _sample(
+    plan: Plan, tasks: list[Task], reader: Reader, chain: Chain, result: Forecast
+) -> dict[str, Reading]:
+    """Read tasks for a few seconds, answer a few scans of each form, and add the estimate for all to `result`."""
+    readings: dict[str, Reading] = {}
+    reading_s = []
     answering_s: dict[str, list[float]] = defaultdict(list)
-    for task in tasks[:_SAMPLE]:
+    for task in tasks[:_MOST_SAMPLED]:
         start = time.perf_counter()
-        [reading] = reader.read(plan.archive.root, [task], needs)
+        [reading] = reader.read(plan.archive.root, [task], chain.request)
         reading_s.append(time.perf_counter() - start)
         for scan in reading.scans:
-            outcomes.append(f"{scan.error.reason.status} as {scan.error.reason}" if scan.error else scan.kind)
-            if scan.error:
-                result.examples.setdefault(outcomes[-1], f"such as {scan.name} ({scan.error})")
-            elif len(answering_s[scan.kind]) < _ANSWERED:
-                answering_s[scan.kind].append(
-                    _answering_seconds(models, scan, warm=bool(answering_s[scan.kind]))
-                )
+            timings = answering_s[scan.form]
+            if not scan.error and len(timings) < _ANSWERED_OF_EACH_FORM:
+                timings.append(_answering_seconds(chain, scan, is_warm=bool(timings)))
+        readings[task.source.name] = Reading([replace(scan, content=None) for scan in reading.scans])
         if len(reading_s) >= _FEWEST_SAMPLED and sum(reading_s[1:]) > _SAMPLE_S:
             break
 
-    scale = len(tasks) / len(reading_s)
-    result.sampled += len(reading_s)
+    scale = len(tasks) / len(readings)
+    result.sampled += len(readings)
     # The first reading also pays for imports.
-    result.core_seconds += len(tasks) * _mean(reading_s[1:] or reading_s)
-    for outcome in outcomes:
+    result.core_seconds += len(tasks) * statistics.fmean(reading_s[1:] or reading_s)
+    for scan in (scan for reading in readings.values() for scan in reading.scans):
+        if scan.error:
+            outcome = f"{scan.error.reason.status} as {scan.error.reason}"
+            result.examples.setdefault(outcome, f"such as {scan.name} ({scan.error})")
+        else:
+            outcome = str(scan.kind)
+            result.core_seconds += scale * statistics.fmean(answering_s[scan.form])
         result.outcomes[outcome] += scale
-        result.core_seconds += scale * _mean(answering_s.get(outcome, [0]))
+    return readings
 
 
-def _answering_seconds(models: Models, scan: Scan, *, warm: bool) -> float:
+def _answering_seconds(chain: Chain, scan: Scan, *, is_warm: bool) -> float:
     import torch
-
-    def answer() -> Scan:
-        models.answer(scan)
-        return scan
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    for _ in range(1 if warm else 2):
-        start = time.perf_counter()
-        guarded(scan, answer)
+    if not is_warm:
+        chain.run(scan)
+    start = time.perf_counter()
+    chain.run(scan)
+    seconds = time.perf_counter() - start
     torch.set_num_threads(threads)
-    return time.perf_counter() - start
+    return seconds
 
 
-def _mean(values: list[float]) -> float:
-    return sum(values) / len(values)
+def _plural(source_format: str) -> str:
+    return modalities()[source_format].formats[source_format] if source_format else "missing path(s)"
 
 
 def _duration(seconds: float) -> str:
-    return (
-        f"{seconds / 3600:.1f} h"
-        if seconds > 5400
-        else f"{seconds / 60:.0f} min"
-        if seconds > 90
-        else f"{max(seconds, 1):.0f} s"
-    )
+    """Spell a duration in the largest unit of which it has at least one and a half.
+
+    >>> _duration(89), _duration(600), _duration(7200)
+    ('89 s', '10 min', '2.0 h')
+    """
+    if seconds > 1.5 * 3600:
+        return f"{seconds / 3600:.1f} h"
+    if seconds > 1.5 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{max(seconds, 1):.0f} s"

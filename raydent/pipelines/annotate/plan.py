@@ -1,28 +1,44 @@
-"""What an `annotate` run has to do: its settings, and the archive less what the journal already answers."""
+"""What an `annotate` run has to do: its settings, and the archive less what the journal already answers.
 
+Making a plan writes nothing, so a call that is refused here changes nothing.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-from raydent.archive import patients, storage
-from raydent.archive.discovery import Archive, discover
-from raydent.archive.options import ReadOptions
+from raydent.archive import patients
+from raydent.archive.output_folders import require_writable
 from raydent.errors import UsageError
-from raydent.results.folder import Results, Settings
-from raydent.results.journal import Answer
+from raydent.pipelines.annotate import upgrade
+from raydent.results.folder import Results
+from raydent.results.journal import Entry
+from raydent.results.settings import FORMAT_VERSION, Settings
+from raydent.review.decisions import upkeep
 from raydent.scans import models
-from raydent.scans.tasks import Task, plan
-from raydent.training import folder
+from raydent.scans.chain import models_key
+from raydent.scans.discovery import Archive, discover
+from raydent.scans.tasks import Task, tasks_for
+from raydent.stages.registry import stages
 
-_CHANGES = {
+_NEED_REDO = {
     "archive": "the archive",
-    "pose_digest": "the pose model",
-    "ird": "--ird",
-    "implant_digest": "the implant model",
     "numbering": "--numbering",
     "unit": "--unit",
     "spacing_mm": "--spacing",
-    "case_pattern": "--case-pattern",
 }
+
+
+@dataclass(frozen=True)
+class Switches:
+    """The options of `annotate` that a results folder does not remember."""
+
+    redo: bool = False
+    retry_failed: bool = False
+    prune: bool = False
+    erase_decisions: bool = False
+    timeout_s: float = 300
 
 
 @dataclass(frozen=True)
@@ -31,81 +47,89 @@ class Plan:
     results: Results
     settings: Settings
     remembered: Settings | None
-    retry_failed: bool
-    prune: bool
-    timeout_s: float
+    switches: Switches
 
-    def missing(self, answers: dict[str, Answer]) -> list[Task]:
-        """In an order that is fixed but mixed, so that the first scans are a fair sample of all."""
-        settings = self.settings
-        missing = []
-        for task in plan(self.archive, ReadOptions(settings.numbering, settings.unit, settings.spacing_mm)):
-            model = settings.pose_digest if task.source.format == "mesh" else settings.implant_digest
-            task = task.keyed(model, settings.case_pattern)
-            answer = answers.get(task.source.name)
+    def missing(self, entries: Mapping[str, Entry]) -> list[Task]:
+        """Return the tasks with no current answer, in a fixed but mixed order, so that the first are a fair sample."""
+        present_models = cache(lambda form: models_key(form, self.settings))
+        keyed = []
+        for task in tasks_for(self.archive, self.settings.read_options):
+            entry, key = entries.get(task.source.name), task.key
+            is_current = entry and (entry.key, entry.models) == (key, present_models(entry.form))
             if (
-                not answer
-                or answer.key != task.key
-                or answer.unavailable
-                or (answer.failed and self.retry_failed)
+                not entry
+                or not is_current
+                or entry.unavailable
+                or (entry.failed and self.switches.retry_failed)
             ):
-                missing.append(task)
-        return sorted(missing, key=lambda task: task.key)
+                keyed.append((key, task))
+        return [task for _, task in sorted(keyed, key=lambda pair: pair[0])]
 
-    def gone(self, answers: dict[str, Answer]) -> list[str]:
-        """Only a whole listing with no errors shows that a scan is gone."""
+    def gone(self, entries: Mapping[str, Entry]) -> list[str]:
+        """Return the sources that are no longer in the archive. Only a whole listing with no errors shows that."""
         if not self.archive.is_whole or self.archive.listing_errors:
             return []
-        return sorted(answers.keys() - {source.name for source in self.archive.sources})
+        return sorted(entries.keys() - {source.name for source in self.archive.sources})
+
+    @property
+    def prunes(self) -> bool:
+        return self.switches.prune and not self.archive.listing_errors
 
 
 def make_plan(
     archive_url: str,
     results_url: str,
-    given: dict[str, Any],
-    *,
-    redo: bool,
-    retry_failed: bool,
-    prune: bool,
-    timeout_s: float,
+    given: Mapping[str, Any],
+    stage_options: Mapping[str, Any],
+    switches: Switches,
 ) -> Plan:
-    """`given` holds the options that change answers; None for one that was left out."""
-    if timeout_s <= 0:
-        raise UsageError(f"--timeout must be above 0; got {timeout_s}")
+    """Check a call against what the results remember. In `given` and `stage_options`, None is for one left out."""
+    if switches.timeout_s <= 0:
+        raise UsageError(f"--timeout must be above 0; got {switches.timeout_s}")
     if f"{archive_url}/".startswith(f"{results_url}/"):
         raise UsageError(
             "The results need a folder of their own, which may be inside the archive but not round it"
         )
+    require_writable(results_url, "results")
     results = Results(results_url)
     remembered = results.settings()
-    if remembered is None:
-        results.refuse_foreign_files()
-    archive = discover(archive_url)
-    if prune and not archive.is_whole:
+    if remembered and not switches.erase_decisions:
+        upkeep.require_whole(results, remembered)
+    archive = discover(archive_url, upgrade.stated(results, remembered))
+    if switches.prune and not archive.is_whole:
         raise UsageError(
             "--prune needs the archive's folder: a manifest or a single scan only adds and updates"
         )
+    patients.require_match(given["case_pattern"], [source.name for source in archive.sources])
 
-    given = {name: value for name, value in given.items() if value is not None}
-    for name in ("pose_model", "implant_model"):
-        if given.get(name, folder.STARTER) != folder.STARTER:
-            given[name] = storage.absolute(given[name])
-    settings = models.with_digests(
-        Settings(**(remembered.model_dump() if remembered else {}) | given | {"archive": archive.root})
-    )
-    patients.compile_pattern(settings.case_pattern)
-    if remembered and not redo:
+    before = remembered or Settings(archive=archive.root)
+    changes = {
+        **_without_none(given),
+        "options": before.options | _without_none(stage_options),
+        "archive": archive.root,
+        "format_version": FORMAT_VERSION,
+    }
+    settings = models.with_digests(before.model_copy(update=changes))
+    if remembered and not switches.redo:
         _refuse_changes(results, remembered, settings)
-    return Plan(archive, results, settings, remembered, retry_failed, prune, timeout_s)
+    return Plan(archive, results, settings, remembered, switches)
+
+
+def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _refuse_changes(results: Results, before: Settings, now: Settings) -> None:
-    changes = [
-        f"{label} (was {getattr(before, name)}, now {getattr(now, name)})"
-        for name, label in _CHANGES.items()
-        if getattr(before, name) != getattr(now, name)
-    ]
-    if changes:
+    compared = [(label, getattr(before, name), getattr(now, name)) for name, label in _NEED_REDO.items()]
+    for stage in stages():
+        for name, value in now.options_of(stage).items():
+            if name != stage.model_option:
+                compared.append((f"--{name.replace('_', '-')}", before.options_of(stage)[name], value))
+            elif stage.name in before.digests:  # a model is the same wherever it is kept
+                compared.append(
+                    (f"the {name.replace('_', ' ')}", before.digests[stage.name], now.digests[stage.name])
+                )
+    if changes := [f"{label} (was {was}, now {value})" for label, was, value in compared if was != value]:
         raise UsageError(
             f"This would change {' and '.join(changes)} for {results.url}. "
             "Add --redo to replace the answers that it affects, or choose another results folder"

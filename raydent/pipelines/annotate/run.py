@@ -4,29 +4,39 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 from importlib.metadata import version
 
 from raydent.archive import storage
 from raydent.archive.lock import Lock
+from raydent.archive.output_folders import claimed
 from raydent.errors import RaydentError
+from raydent.pipelines.annotate import upgrade
+from raydent.pipelines.annotate.counts import RunCounts
 from raydent.pipelines.annotate.plan import Plan
-from raydent.pipelines.annotate.tally import Tally
-from raydent.pipelines.revisit import pictures_for
-from raydent.results.folder import REPORT, Results
+from raydent.pipelines.annotate.publishing import publish_all, refuse_early
+from raydent.results.folder import REPORT
 from raydent.results.journal import Journal
-from raydent.results.publish import publish
-from raydent.review.corrections import Corrections
-from raydent.review.labels import Labels
+from raydent.review.decisions.importing import Import
+from raydent.review.decisions.log import DecisionLog
 from raydent.review.report.overview import Overview, overview_of
 from raydent.review.report.run import write_report
-from raydent.review.text import named_counts
+from raydent.review.text import for_terminal, named_counts
 from raydent.scans import models
 from raydent.scans.tasks import Task
-from raydent.training.folder import STARTERS
+from raydent.stages.registry import stages
 
+# A run stops early if, after this many scans, this share of them has failed.
 _JUDGED_AFTER = 200
 _NEARLY_ALL = 0.95
+
+
+@dataclass(frozen=True)
+class Machines:
+    """Where the work runs: the options `--device`, `--address` and `--cpus`."""
+
+    device: str = "auto"
+    address: str | None = None
+    cpus: int | None = None
 
 
 @dataclass(frozen=True)
@@ -38,71 +48,68 @@ class Annotated:
     """Those of them that failed."""
     overview: Overview
     """The tables as they now stand."""
+    imported: int | None
+    """The decisions that `corrections` added to the log."""
     notes: dict[str, list[str]]
-    """Scans that are gone or could not be fetched, and the like."""
+    """Scans that are gone or could not be fetched, edits that were not used, and the like."""
     seconds: float
 
     def __str__(self) -> str:
-        tried = (
+        lines = [
             f"Worked on {self.tried:,} scan(s) in {self.seconds:.0f} s."
             if self.tried
             else "No scan needed work."
-        )
-        return "\n".join(
-            [
-                tried,
-                str(self.overview),
-                *named_counts(self.notes),
-                f"Report: {storage.join(self.results, REPORT)}",
-            ]
-        )
+        ]
+        if self.imported is not None:
+            lines.append(f"Logged {self.imported:,} new decision(s).")
+        lines.append(str(self.overview))
+        if self.notes:
+            lines += ["Notes:", *named_counts(self.notes)]
+        return "\n".join([*lines, f"Report: {storage.join(self.results, REPORT)}"])
 
 
-def annotate(
-    plan: Plan, corrected: Labels | None, *, device: str, address: str | None, cpus: int | None
-) -> Annotated:
+def annotate(plan: Plan, given: Import | None, machines: Machines, *, reviewer: str) -> Annotated:
+    """Carry out a plan, and log the decisions that `reviewer` has `given`."""
     results, start = plan.results, time.monotonic()
-    with Lock(results.path("lock"), after=Journal(results).last_run_number) as lock:
+    if machines.cpus is not None:
+        from raydent.pipelines.cluster.connection import check_cpus
+
+        check_cpus(machines.address, machines.cpus)
+    if plan.prunes and not plan.missing(entries := Journal(results).entries()):
+        refuse_early(plan, entries)
+
+    with (
+        claimed(results.url, "results"),
+        Lock(results.path("lock"), after=Journal(results).last_run_number) as lock,
+    ):
         if results.settings() != plan.remembered:
             raise RaydentError(f"Another run changed the settings of {results.url} just now; try again")
-        corrections = Corrections(results, corrected)
         run = f"{lock.number:06d}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
-        results.remember(plan.settings, models.patients_learned_from(plan.settings))
-        tasks = plan.missing(Journal(results).answers())
-        tally = (
-            _answer(plan, tasks, run, lock, device=device, address=address, cpus=cpus) if tasks else Tally()
-        )
-
-        journal = Journal(results)
-        answers = journal.answers()
-        gone = plan.gone(answers)
-        for source in gone if plan.prune else ():
-            del answers[source]
-        not_scans = publish(
-            results,
-            journal,
-            answers,
-            run_number=lock.number,
-            check_lock=lock.check,
-            correct=corrections.apply,
-        )
-        corrections.save(prune=plan.prune and not plan.archive.listing_errors)
-        overview = overview_of(results, not_scans=not_scans + plan.archive.not_scans)
-        write_report(
-            results, overview, run=run, draw=partial(pictures_for, results, timeout_s=plan.timeout_s)
-        )
+        tasks = plan.missing(Journal(results).entries())
+        counts = _answer(plan, tasks, run, lock, machines)
+        published = publish_all(plan, lock, given, reviewer=reviewer, answered_any=bool(tasks))
+        overview = overview_of(results, not_scans=published.not_scans + plan.archive.not_scans)
+        write_report(results, overview, run=run, timeout_s=plan.switches.timeout_s)
+        notes = published.notes | {
+            "folder(s) could not be listed": plan.archive.listing_errors,
+            "could not be fetched; any earlier answer stands, and the next run tries again": counts.unavailable,
+        }
         summary = Annotated(
             results.url,
-            tally.statuses.total(),
-            tally.statuses["failed"],
+            counts.statuses.total(),
+            counts.statuses["failed"],
             overview,
-            _notes(plan, gone, tally) | corrections.notes,
+            published.imported,
+            {cause: names for cause, names in notes.items() if names},
             time.monotonic() - start,
         )
-        _record(results, run, plan, tally, summary, gone=len(gone))
+        is_pruned = plan.prunes and not published.refusal
+        _write_run_record(plan, run, counts, summary, {"pruned" if is_pruned else "gone": published.gone})
 
-    if tally.sources < len(tasks):
-        raise RaydentError(_why_stopped(tally, left=len(tasks) - tally.sources))
+    if published.refusal:
+        raise published.refusal
+    if counts.sources < len(tasks):
+        raise RaydentError(_why_stopped(counts, left=len(tasks) - counts.sources))
     if plan.archive.listing_errors:
         raise RaydentError(
             f"Part of the archive could not be listed. The rest is done, and nothing was removed.\n{summary}"
@@ -110,78 +117,84 @@ def annotate(
     return summary
 
 
-def _answer(
-    plan: Plan, tasks: list[Task], run: str, lock: Lock, *, device: str, address: str | None, cpus: int | None
-) -> Tally:
-    # Here, so that a run with nothing to do never waits for Ray.
+def _remember(plan: Plan) -> None:
+    """Store the run's settings. Call it only once nothing can refuse the run any more."""
+    results = plan.results
+    for stage in stages():
+        results.remember_trained_on(
+            plan.settings.digests[stage.name], models.trained_on(stage, plan.settings)
+        )
+    if plan.archive.stated:
+        results.remember_stated(plan.archive.stated)
+    upgrade.write(results, plan.settings, DecisionLog(results))
+
+
+def _answer(plan: Plan, tasks: list[Task], run: str, lock: Lock, machines: Machines) -> RunCounts:
+    if not tasks:
+        _remember(plan)
+        return RunCounts()
+    # Imported here, so that a run with nothing to do never waits for Ray.
     from raydent.pipelines.annotate import workers
     from raydent.pipelines.cluster import batches, capacity, connection
     from raydent.pipelines.progress import progress
 
-    results, total = plan.results, Tally()
-    assignment = workers.Assignment(results, plan.settings, run, lock.number, plan.timeout_s)
-    if len(tasks) == 1 and connection.is_private(address) and cpus is None and device != "cuda":
-        return workers.answer_here(assignment, tasks)  # starting Ray would take longer than the scan
-    with connection.connect(address, log=results.path("runs", f"{run}.log"), cpus=cpus) as scratch:
+    assignment = workers.Assignment(plan.results, plan.settings, run, lock.number, plan.switches.timeout_s)
+    asks_for_ray = (
+        machines.cpus is not None or machines.device == "cuda" or not connection.is_private(machines.address)
+    )
+    if len(tasks) == 1 and not asks_for_ray:  # starting Ray would take longer than the scan
+        _remember(plan)
+        return workers.answer_here(assignment, tasks)
+
+    total = RunCounts()
+    log = plan.results.path("runs", f"{run}.log")
+    with connection.connect(machines.address, log=log, cpus=machines.cpus) as scratch:
         if scratch is None:
-            own_models = [
-                url for url in models.parts(plan.settings).values() if not url.startswith(str(STARTERS))
-            ]
-            capacity.require_shared([*plan.archive.landmarks(), lock.url, *own_models])
-        steps = workers.steps(assignment, gpus=capacity.uses_gpus(device))
-        with progress("Annotating", len(tasks)) as show, closing(batches.run(tasks, steps)) as tallies:
-            for tally in tallies:
-                total.add(tally)
+            capacity.require_shared(
+                [*plan.archive.sample_paths(), lock.url, *models.own_models(plan.settings)]
+            )
+        steps = workers.steps(assignment, gpus=capacity.uses_gpus(machines.device))
+        for step in steps:
+            capacity.require(1, step.resources)
+        _remember(plan)
+        with progress("Annotating", len(tasks)) as show, closing(batches.run(tasks, steps)) as parts:
+            for counts in parts:
+                total.add(counts)
                 show(total.sources, f"{total.statuses['failed']:,} failed")
-                tried = total.statuses.total()
                 # Scans that have been tried before are expected to fail again.
-                if (
-                    tried >= _JUDGED_AFTER
-                    and total.statuses["failed"] >= _NEARLY_ALL * tried
-                    and not plan.retry_failed
-                ):
+                if _nearly_all_fail(total) and not plan.switches.retry_failed:
                     break
     return total
 
 
-def _why_stopped(tally: Tally, *, left: int) -> str:
-    reason, count = tally.reasons.most_common(1)[0]
-    return (
-        f"Stopped early, with {left:,} scans not tried, since {tally.statuses['failed']:,} of the first "
-        f"{tally.statuses.total():,} failed; {count:,} as {reason}, such as {tally.examples[reason]}. "
+def _nearly_all_fail(counts: RunCounts) -> bool:
+    tried = counts.statuses.total()
+    return tried >= _JUDGED_AFTER and counts.statuses["failed"] >= _NEARLY_ALL * tried
+
+
+def _why_stopped(counts: RunCounts, *, left: int) -> str:
+    reason, count = counts.reasons.most_common(1)[0]
+    return for_terminal(
+        f"Stopped early, with {left:,} scans not tried, since {counts.statuses['failed']:,} of the first "
+        f"{counts.statuses.total():,} failed; {count:,} as {reason}, such as {counts.examples[reason]}. "
         "Mend that, or pass --retry-failed to go through them all"
     )
 
 
-def _notes(plan: Plan, gone: list[str], tally: Tally) -> dict[str, list[str]]:
-    notes = {
-        "gone from the archive, and erased"
-        if plan.prune
-        else "gone from the archive, and kept until --prune": gone,
-        "folder(s) could not be listed": plan.archive.listing_errors,
-        "could not be fetched; any earlier answer stands, and the next run tries again": tally.unavailable,
-    }
-    return {cause: names for cause, names in notes.items() if names}
-
-
-def _record(results: Results, run: str, plan: Plan, tally: Tally, summary: Annotated, *, gone: int) -> None:
-    """It names no scan, so that pruning one leaves no trace of it."""
-    flags = [flag for flag, on in (("--retry-failed", plan.retry_failed), ("--prune", plan.prune)) if on]
+def _write_run_record(
+    plan: Plan, run: str, counts: RunCounts, summary: Annotated, gone: dict[str, int]
+) -> None:
+    """Write this run's record to `runs/`. It names no scan, so that pruning one leaves no trace of it."""
+    switches = {"--retry-failed": plan.switches.retry_failed, "--prune": plan.switches.prune}
     record = {
         "run": run,
         "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         "seconds": round(summary.seconds, 1),
-        "command": ["annotate", plan.archive.root, results.url, *flags],
+        "command": ["annotate", plan.archive.root, plan.results.url, *filter(switches.get, switches)],
         "version": version("raydent"),
-        "settings": plan.settings.model_dump(),
-        "counts": {
-            "done": 0,
-            "failed": 0,
-            "skipped": 0,
-            **tally.statuses,
-            "pruned" if plan.prune else "gone": gone,
-        },
-        "reasons": tally.reasons,
-        "nodes": tally.nodes,
+        "settings": plan.settings.model_dump(exclude={"decision_files"}),
+        "counts": {"done": 0, "failed": 0, "skipped": 0, **counts.statuses, **gone},
+        "reasons": counts.reasons,
+        "nodes": counts.nodes,
     }
-    storage.write_json(results.path("runs", f"{run}.json"), record)
+    storage.write_json(plan.results.path("runs", f"{run}.json"), record)

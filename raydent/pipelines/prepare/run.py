@@ -1,23 +1,24 @@
-"""`raydent prepare`: an archive and its labels to a dataset."""
+"""`raydent prepare`: turn an archive and its labels into a dataset."""
 
 import re
 import uuid
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from raydent.archive import patients, storage
-from raydent.archive.discovery import discover
+from raydent.archive import storage
 from raydent.archive.lock import Lock
-from raydent.archive.options import ReadOptions
+from raydent.archive.output_folders import claimed
+from raydent.archive.patients import PatientCount, pattern_advice
 from raydent.archive.tables import clean_path
 from raydent.errors import RaydentError, UsageError
 from raydent.pipelines.cluster import batches, capacity, connection
-from raydent.pipelines.prepare.sharding import Sharded, Sharder
+from raydent.pipelines.prepare.plan import Plan
+from raydent.pipelines.prepare.sharding import Sharded, Sharder, Sharding
 from raydent.pipelines.progress import progress
-from raydent.review.labels import Labels
-from raydent.review.text import named_counts
-from raydent.scans.tasks import Task, plan
+from raydent.review.text import for_terminal, named_counts
+from raydent.stages.registry import stage_named
 from raydent.training import dataset
 
 _SHARDS = re.compile(r"shards-[0-9a-f]{8}")
@@ -29,8 +30,9 @@ class Prepared:
     dataset: str
     patients: dict[str, int]
     """By split."""
+    patient_count: PatientCount
     samples: dict[str, int]
-    """Of teeth and of slices."""
+    """By kind of sample."""
     left_out: dict[str, list[str]]
     """Scans and labels that are not in the dataset, named under the cause."""
     failed: int
@@ -40,125 +42,108 @@ class Prepared:
         splits = ", ".join(
             f"{self.patients.get(split, 0):,} {split}" for split in ("train", "validation", "test")
         )
-        lines = [f"{samples} of {sum(self.patients.values()):,} patients ({splits})"]
+        lines = [f"{samples} of {sum(self.patients.values()):,} patients ({splits})", str(self.patient_count)]
         if self.left_out:
             lines += [f"Left out, and listed in {_LEFT_OUT}:", *named_counts(self.left_out)]
-        return "\n".join([*lines, f"Saved in {self.dataset}"])
+        return for_terminal("\n".join([*lines, f"Saved in {self.dataset}"]))
 
 
 def prepare(
-    archive_url: str,
-    labels: Labels,
+    plan: Plan,
     url: str,
     *,
-    options: ReadOptions,
-    case_pattern: str | None,
     validation_share: float,
     test_share: float,
     accept_labels: bool,
     address: str | None,
     cpus: int | None,
 ) -> Prepared:
+    """Write the dataset at `url`. An earlier one there is replaced in one step, and only if all goes well."""
     if not (min(validation_share, test_share) >= 0 and validation_share + test_share < 1):
         raise UsageError(
             f"The shares must be 0 or more and leave some for training; got {validation_share} and {test_share}"
         )
-    pattern = patients.compile_pattern(case_pattern)
-    if not labels.scans and not labels.from_masks:
-        raise UsageError("\n".join(["No label could be used:", *named_counts(labels.left_out)]))
-    _refuse_other_files(url)
-    archive = discover(archive_url)
-    tasks, labels_of = _labelled(plan(archive, options), labels)
-    if not tasks:
-        examples = (
-            f"they name {next(iter(labels.scans), 'masks')!r}, and it holds {archive.sources[0].name!r}"
-        )
-        raise UsageError(f"No label belongs to a scan in {archive_url}: {examples}")
+    connection.check_cpus(address, cpus)
+    _require_patients(_surely_without_patient(plan))
 
-    shards_name = f"shards-{uuid.uuid4().hex[:8]}"
-    with Lock(storage.join(url, "lock")) as lock:
+    folder = f"shards-{uuid.uuid4().hex[:8]}"
+    sharding = Sharding(plan.settings, plan.stages, bool(plan.labels.in_archive), accept_labels, url, folder)
+    with claimed(url, "dataset"), Lock(storage.join(url, "lock")) as lock:
         try:
-            sharder = partial(Sharder, archive.root, url, shards_name, pattern, accept_labels)
-            total = Sharded(left_out=defaultdict(list, labels.left_out))
-            with (
-                connection.connect(address, log=storage.join(url, "ray.log"), cpus=cpus) as scratch,
-                progress("Preparing", len(tasks)) as show,
-            ):
-                if scratch is None:
-                    capacity.require_shared([*archive.landmarks(), lock.url])
-                for part in batches.run(
-                    tasks,
-                    [batches.Step(sharder)],
-                    attach=lambda some: (
-                        some,
-                        labels.of([s for task in some for s in labels_of[task.source.name]]),
-                    ),
-                ):
-                    total.add(part)
-                    show(total.sources, "")
-            if absent := sorted(labels.scans - total.found):
-                total.left_out["labelled scans that are not in the archive"] = absent
-            shards = _checked(
-                url, total, accept_labels, validation_share=validation_share, test_share=test_share
+            total = _write_shards(plan, sharding, lock, address=address, cpus=cpus)
+            _check(total, url, accept_labels=accept_labels)
+            shards = dataset.assign_splits(
+                sorted(total.shards), validation_share=validation_share, test_share=test_share
             )
             lock.check()
         except BaseException:
-            storage.remove(storage.join(url, shards_name))
+            storage.remove(storage.join(url, folder))
             raise
         storage.write_json(storage.join(url, _LEFT_OUT), total.left_out)
-        dataset.write_index(url, shards_name, shards)
-        for name in filter(_SHARDS.fullmatch, set(storage.names_in(url)) - {shards_name}):
+        dataset.write_index(url, folder, shards)
+        for name in filter(_SHARDS.fullmatch, set(storage.names_in(url)) - {folder}):
             storage.remove(storage.join(url, name))
 
     samples: Counter[str] = Counter()
     for shard in shards:
         samples[shard.samples] += shard.rows
     splits = Counter({shard.case: shard.split for shard in shards}.values())
-    return Prepared(url, dict(splits), dict(samples), dict(total.left_out), total.failed)
+    patient_count = PatientCount.of(sorted(total.cases.items()))
+    return Prepared(url, dict(splits), patient_count, dict(samples), dict(total.left_out), total.failed)
 
 
-def _refuse_other_files(url: str) -> None:
-    names = [name for name in storage.names_in(url) if not name.startswith(".")]
-    if names and not {dataset.DESCRIPTION, "lock"} & set(names):
+def _write_shards(
+    plan: Plan, sharding: Sharding, lock: Lock, *, address: str | None, cpus: int | None
+) -> Sharded:
+    total = Sharded(left_out=defaultdict(list, plan.labels.left_out))
+    log = storage.join(sharding.dataset, "ray.log")
+    with (
+        connection.connect(address, log=log, cpus=cpus) as scratch,
+        progress("Preparing", len(plan.tasks)) as show,
+    ):
+        if scratch is None:
+            capacity.require_shared([*plan.archive.sample_paths(), lock.url])
+        for part in batches.run(plan.tasks, [batches.Step(partial(Sharder, sharding))], attach=plan.batch):
+            total.add(part)
+            show(total.sources, "")
+    if absent := sorted(plan.labels.scans - total.found):
+        total.left_out["labelled scans that are not in the archive"] = absent
+    return total
+
+
+def _surely_without_patient(plan: Plan) -> list[str]:
+    """Return the labelled scans that have no patient, and no label file that might name one."""
+    return [
+        scan
+        for task in plan.tasks
+        if task.source.labels is None
+        for scan in plan.scans_of.get(clean_path(task.source.name), ())
+        if not any(plan.cases_of(task.source.name, scan))
+    ]
+
+
+def _require_patients(unknown: Sequence[str]) -> None:
+    if unknown:
         raise UsageError(
-            f"{url} already holds other files, such as {names[0]}; choose another folder for the dataset"
+            f"{len(unknown):,} scan(s), such as {unknown[0]}, belong to no known patient, so the data cannot be "
+            f"split by patient. {pattern_advice(unknown)}"
         )
 
 
-def _labelled(tasks: list[Task], labels: Labels) -> tuple[list[Task], dict[str, list[str]]]:
-    """The tasks that have labels, and for each the names of its labelled scans."""
-    by_source = defaultdict(list)
-    for scan in labels.scans:
-        for name in {scan, re.sub(r"#[0-9a-f]+$", "", scan)}:
-            by_source[name].append(scan)
-    labels_of = {task.source.name: by_source.get(clean_path(task.source.name), []) for task in tasks}
-    masked = {
-        task.source.name
-        for task in tasks
-        if labels.from_masks and task.source.format != "mesh" and task.source.labels
-    }
-    return [task for task in tasks if labels_of[task.source.name] or task.source.name in masked], labels_of
-
-
-def _checked(
-    url: str, total: Sharded, accept_labels: bool, *, validation_share: float, test_share: float
-) -> list[dataset.Shard]:
+def _check(total: Sharded, url: str, *, accept_labels: bool) -> None:
     if total.unavailable:
         raise RaydentError(
             f"{len(total.unavailable):,} scan(s) could not be fetched, so nothing was prepared: {total.unavailable[0]}"
         )
-    if total.without_case:
-        raise UsageError(
-            f"{len(total.without_case):,} scan(s), such as {total.without_case[0]}, belong to no known "
-            "patient, so the data "
-            "cannot be split by patient. Give the labels a case column, or set --case-pattern"
-        )
-    shards = sorted(total.shards)
-    if not accept_labels and total.origin_gaps_mm:
-        from raydent.teeth.training.label_check import check_labels
-
-        teeth = [storage.join(url, shard.path) for shard in shards if shard.samples == "teeth"]
-        check_labels(total.origin_gaps_mm, map(storage.read_parquet, teeth))
-    if not shards:
+    _require_patients(sorted(scan for scan, case in total.cases.items() if case is None))
+    for stage, measurements in total.measurements.items():
+        labelling = stage_named(stage).labelling
+        if labelling and measurements and not accept_labels:
+            paths = [
+                storage.join(url, shard.path)
+                for shard in sorted(total.shards)
+                if shard.samples == labelling.samples
+            ]
+            labelling.check(measurements, map(storage.read_parquet, paths))
+    if not total.shards:
         raise UsageError("\n".join(["No label could be used:", *named_counts(total.left_out)]))
-    return dataset.assign_splits(shards, validation_share=validation_share, test_share=test_share)

@@ -1,148 +1,177 @@
-"""A worker of `prepare`: labelled scans to Parquet shards."""
+"""A worker of `prepare`: labelled scans in, Parquet shards out."""
 
 import hashlib
-import re
 from collections import defaultdict
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from raydent.archive import patients, storage
+from raydent.archive import fingerprint, storage
 from raydent.archive.tables import clean_path
 from raydent.errors import Reason
-from raydent.implants.review.labels import SITE_WITHIN_MM
-from raydent.implants.training import dataset_rows as slice_samples
+from raydent.results.settings import Settings
 from raydent.review.labels import Labels
+from raydent.scans.chain import Chain, Preprocessor, stages_that_give
 from raydent.scans.isolation import Reader
-from raydent.scans.reading import Needs, Scan
 from raydent.scans.tasks import Task
-from raydent.teeth.review.labels import ORIGIN_WITHIN_MM, ToothLabel, match
-from raydent.teeth.training import dataset_rows as tooth_samples
+from raydent.stages.labelling import Labelling, LeftOut
+from raydent.stages.modality import Row, Scan
+from raydent.stages.registry import stage_named
 from raydent.training.dataset import Shard
 
-_SCHEMAS = {"teeth": tooth_samples.SCHEMA, "slices": slice_samples.SCHEMA}
+
+class Cases(NamedTuple):
+    """A scan's patient by the rules that outrank its own label file, and by those that do not."""
+
+    stated: str | None
+    fallback: str | None
+
+
+class Batch(NamedTuple):
+    tasks: list[Task]
+    labels: Labels
+    cases: dict[str, Cases]
+    """By the name of each source, and of each labelled scan."""
 
 
 @dataclass
 class Sharded:
+    """What some batches came to."""
+
     sources: int = 0
     failed: int = 0
     shards: list[Shard] = field(default_factory=list)
     found: set[str] = field(default_factory=set)
+    """All scans that were found, used or not."""
+    cases: dict[str, str | None] = field(default_factory=dict)
+    """The patient of each scan that gave samples."""
     unavailable: list[str] = field(default_factory=list)
-    without_case: list[str] = field(default_factory=list)
-    left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    origin_gaps_mm: dict[int | None, list[float]] = field(default_factory=lambda: defaultdict(list))
-    """By FDI number, how far each label's origin is from its crown's centre."""
+    left_out: LeftOut = field(default_factory=lambda: defaultdict(list))
+    measurements: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    """By stage, for `Labelling.check`."""
 
     def add(self, other: "Sharded") -> None:
-        for name in (each.name for each in fields(self)):
-            mine, theirs = getattr(self, name), getattr(other, name)
-            if isinstance(mine, dict):
-                for key, values in theirs.items():
-                    mine[key] += values
-            elif isinstance(mine, set):
-                mine |= theirs
-            else:
-                mine += theirs
-                setattr(self, name, mine)
+        self.sources += other.sources
+        self.failed += other.failed
+        self.shards += other.shards
+        self.found |= other.found
+        self.cases |= other.cases
+        self.unavailable += other.unavailable
+        for mine, theirs in ((self.left_out, other.left_out), (self.measurements, other.measurements)):
+            for key, values in theirs.items():
+                mine[key] += values
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """All that a worker needs to know of the run."""
+
+    settings: Settings
+    stages: list[str]
+    """Those that have labels."""
+    labels_in_archive: bool
+    accept_labels: bool
+    dataset: str
+    folder: str
+    """Within the dataset, for the shards."""
 
 
 class Sharder:
-    def __init__(
-        self, root: str, dataset: str, folder: str, case_pattern: re.Pattern[str] | None, accept_labels: bool
-    ) -> None:
-        self.root, self.dataset, self.folder = root, dataset, folder
-        self.case_pattern, self.accept_labels = case_pattern, accept_labels
-        self.reader = Reader()
+    def __init__(self, sharding: Sharding) -> None:
+        self._sharding = sharding
+        self._reader = Reader()
+        self._labellings = {name: each for name in sharding.stages if (each := stage_named(name).labelling)}
+        in_archive = sharding.labels_in_archive
+        preprocessors = [
+            Preprocessor(_input_name(name), each.takes, each.preprocessor(labels_in_archive=in_archive))
+            for name, each in self._labellings.items()
+        ]
+        # A labelled scan may first need another stage's answer. But a stage must never learn from its own.
+        earlier = [
+            stage
+            for name, labelling in self._labellings.items()
+            for stage in stages_that_give(labelling.takes)
+            if stage.name != name
+        ]
+        self._chain = Chain(sharding.settings, only=earlier, extra=preprocessors)
 
-    def __call__(self, batch: tuple[list[Task], Labels]) -> Sharded:
-        tasks, labels = batch
-        done = Sharded(sources=len(tasks))
-        rows: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
-        readings = self.reader.read(self.root, tasks, Needs(tooth_samples.POINTS, masks=labels.from_masks))
-        for reading, task in zip(readings, tasks, strict=True):
-            for scan in reading.scans:
+    def __call__(self, batch: Batch) -> Sharded:
+        done = Sharded(sources=len(batch.tasks))
+        rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
+        contents: dict[tuple[str, str], set[str]] = defaultdict(set)
+        readings = self._reader.read(self._sharding.settings.archive, batch.tasks, self._chain.request)
+        for reading, task in zip(readings, batch.tasks, strict=True):
+            for scan in map(self._chain.run, reading.scans):
                 name = clean_path(scan.name)
                 done.found.add(name)
-                case = patients.case_of(
-                    task.source,
-                    scan.name,
-                    stated=labels.cases.get(name),
-                    pattern=self.case_pattern,
-                    in_file=scan.patient,
-                )
-                own = self._rows(scan, labels, done)
-                if own and case is None:
-                    done.without_case.append(scan.name)
-                elif own and case:
-                    rows["slices" if scan.kind == "cbct" else "teeth", case] += [
-                        {"scan": scan.name, "case": case, **row} for row in own
-                    ]
-        done.shards = [self._write(samples, case, own) for (samples, case), own in rows.items()]
+                cases = batch.cases.get(name) or batch.cases[clean_path(task.source.name)]
+                case = cases.stated or scan.patient or cases.fallback
+                for stage, own in self._samples(scan, batch.labels, done).items():
+                    done.cases[scan.name] = case
+                    if case:
+                        rows[stage, case] += [{"scan": scan.name, "case": case, **row} for row in own]
+                        contents[stage, case].add(fingerprint.content_part(scan.fingerprint or ""))
+        done.shards = [
+            self._write(self._labellings[stage], case, own, contents[stage, case])
+            for (stage, case), own in rows.items()
+        ]
         return done
 
-    def _rows(self, scan: Scan, labels: Labels, done: Sharded) -> list[dict[str, Any]]:
+    def _samples(self, scan: Scan, labels: Labels, done: Sharded) -> dict[str, list[Row]]:
+        """Return a scan's samples by stage, and name in `done` what is left out."""
         name = clean_path(scan.name)
         if scan.error:
-            done.failed += scan.error.reason.status == "failed"
-            done.left_out[f"scans {scan.error.reason.status} as {scan.error.reason}"].append(
-                f"{scan.name} ({scan.error})"
-            )
-            if scan.error.reason is Reason.UNAVAILABLE:
+            reason = scan.error.reason
+            done.failed += reason.status == "failed"
+            done.left_out[f"scans {reason.status} as {reason}"].append(f"{scan.name} ({scan.error})")
+            if reason is Reason.UNAVAILABLE:
                 done.unavailable.append(f"{scan.name}: {scan.error}")
-            return []
+            return {}
         if labels.is_stale(name, scan.fingerprint):
             done.left_out["scans that changed after their labels were exported"].append(scan.name)
-            return []
-        if scan.kind != "cbct" and name in labels.teeth:
-            return self._tooth_rows(scan, labels.teeth[name], done)
-        if scan.kind == "cbct" and (axes := labels.implants.get(name, scan.mask_axes)) is not None:
-            return self._slice_rows(scan, axes, done)
-        if name in labels.scans:
-            done.left_out["scans whose labels are for the other kind of scan"].append(scan.name)
-        return []
-
-    def _tooth_rows(self, scan: Scan, labels: list[ToothLabel], done: Sharded) -> list[dict[str, Any]]:
-        rows = []
-        for label, index in zip(
-            labels, match(labels, [(crown.fdi, crown.label) for crown in scan.content]), strict=True
-        ):
-            if index is None:
-                done.left_out["labelled teeth that are not in their scan"].append(f"{scan.name}, {label}")
+            return {}
+        rows = {}
+        for stage, labelling in self._labellings.items():
+            own = labels.by_stage.get(stage, {}).get(name)
+            if own is None and not labels.in_archive:
                 continue
-            crown = scan.content[index]
-            gap_mm = float(np.linalg.norm(label.tooth_to_scan[:3, 3] - crown.centre))
-            done.origin_gaps_mm[crown.fdi or label.fdi].append(gap_mm)
-            if gap_mm > ORIGIN_WITHIN_MM and not self.accept_labels:
-                done.left_out["labels whose origin is far from the tooth"].append(f"{scan.name}, {label}")
-            else:
-                rows.append(
-                    tooth_samples.training_row(crown, label.tooth_to_scan) | {"fdi": label.fdi or crown.fdi}
+            if _input_name(stage) not in scan.content.inputs:
+                cause = (
+                    "scans with no labels"
+                    if labels.in_archive
+                    else "scans whose labels are for another kind of scan"
                 )
+                done.left_out[cause].append(scan.name)
+                continue
+            preprocessed = scan.content.inputs[_input_name(stage)]
+            samples = labelling.to_samples(
+                scan.name, preprocessed, own, accept_labels=self._sharding.accept_labels
+            )
+            done.add(Sharded(left_out=samples.left_out, measurements={stage: samples.measurements}))
+            if samples.rows:
+                rows[stage] = samples.rows
         return rows
 
-    def _slice_rows(self, scan: Scan, axes: list[Any], done: Sharded) -> list[dict[str, Any]]:
-        slices = scan.content
-        middle = slices.to_patient(len(slices.images) // 2, slices.arch_centre_px)
-        if not self.accept_labels and any(
-            np.linalg.norm(axis.point - middle) > SITE_WITHIN_MM for axis in axes
-        ):
-            done.left_out["scans with a site far from the arch (points must be LPS millimetres)"].append(
-                scan.name
-            )
-            return []
-        return slice_samples.training_rows(slices, axes)
-
-    def _write(self, samples: str, case: str, rows: list[dict[str, Any]]) -> Shard:
+    def _write(self, labelling: Labelling, case: str, rows: list[Row], contents: set[str]) -> Shard:
         table = pa.Table.from_pylist(
-            rows, pa.schema([("scan", pa.string()), ("case", pa.string()), *_SCHEMAS[samples]])
+            rows, pa.schema([("scan", pa.string()), ("case", pa.string()), *labelling.schema])
         )
         content = storage.parquet_bytes(table)
         # Named by content, so that a batch which Ray runs twice writes the same file twice.
         digest = hashlib.sha256(content).hexdigest()[:24]
-        path = f"{self.folder}/{samples}/{digest}.parquet"
-        storage.write_bytes(storage.join(self.dataset, path), content)
-        return Shard(path, samples, case, len(rows), table.nbytes, digest)
+        path = f"{self._sharding.folder}/{labelling.samples}/{digest}.parquet"
+        storage.write_bytes(storage.join(self._sharding.dataset, path), content)
+        return Shard(
+            path,
+            labelling.samples,
+            case,
+            len(rows),
+            table.nbytes,
+            digest,
+            fingerprints=tuple(sorted(contents)),
+        )
+
+
+def _input_name(stage: str) -> str:
+    return f"labelled for {stage}"

@@ -11,22 +11,16 @@ from raydent.archive import storage
 from raydent.errors import UsageError
 from raydent.pipelines.train import yaml_text
 from raydent.pipelines.train.merging import merged
+from raydent.stages.registry import stage_of_network
 from raydent.training.job import Job
 from raydent.training.protocol import Learner
 
-LEARNERS = {
-    "tpnet": "raydent.teeth.training.learner:TPNetLearner",
-    "mspenet": "raydent.implants.training.learners:MSPENetLearner",
-    "ird": "raydent.implants.training.learners:IRDLearner",
-}
 _TEXT_KEYS = ("dataset", "output", "start_from", "notes")
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
 def learner_type(network: object) -> type[Learner]:
-    if not isinstance(network, str) or network not in LEARNERS:
-        raise UsageError(f"network must be one of {', '.join(LEARNERS)}; got {network!r}")
-    learner: type[Learner] = pkgutil.resolve_name(LEARNERS[network])
+    learner: type[Learner] = pkgutil.resolve_name(stage_of_network(network).learners[str(network)])
     return learner
 
 

@@ -1,146 +1,117 @@
-"""`raydent evaluate`: results against labels, with the patients that a model learned from kept apart."""
+"""`raydent evaluate`: the models' own answers against labels, with the patients that they learned from kept apart."""
 
-from collections import defaultdict
+from collections.abc import Collection
+from functools import cache
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from scipy.spatial.transform import Rotation
 
-from raydent.archive import patients
+from raydent.archive import fingerprint, patients, storage
 from raydent.archive.tables import clean_path
 from raydent.errors import UsageError
-from raydent.implants.review.metrics import evaluate_implants
-from raydent.results.folder import Results
-from raydent.review.evaluation.figures import TITLES, Evaluation
-from raydent.review.labels import Labels
+from raydent.results import format_1
+from raydent.results.folder import Results, reporting_damage
+from raydent.results.journal import Journal, rows_of
+from raydent.review.evaluation.figures import TRAINED_ON, Evaluation
+from raydent.review.label_files import labelled_stages
+from raydent.review.labels import Labels, read_labels
 from raydent.review.text import named_counts
-from raydent.teeth.poses.frames import angle_deg
-from raydent.teeth.review.labels import match
-from raydent.teeth.review.metrics import pose_metrics
-from raydent.teeth.review.trust import trust_figures
+from raydent.scans.chain import digest_in
+from raydent.stages.labelling import Comparison, Convention, Labelling
+from raydent.stages.modality import Row
+from raydent.stages.stage import Stage
 
 
-def evaluate(url: str, labels: Labels) -> Evaluation:
-    if labels.from_masks:
-        raise UsageError("Masks can be labels for `prepare` only; `evaluate` needs a table")
+def evaluate(url: str, labels_url: str, convention: Convention) -> Evaluation:
+    """Compare results with labels. Decisions play no part: the journal has what the models answered."""
     results = Results(url)
+    labels = read_labels(labels_url, convention, or_proposals=True, scans=_scan_names(results))
+    if labels.in_archive:
+        raise UsageError(
+            f"`{labels_url}` can be LABELS for `prepare` only; `evaluate` needs a table or a folder"
+        )
+    results.required_settings()
+    journal = Journal(results)
+    entries = journal.entries()
+    published = results.table("scans", ["scan", "case"]).to_pydict()
+    cases = dict(zip(published["scan"], published["case"], strict=True))
     scans = {
-        clean_path(row["scan"]): row
-        for row in results.table("scans", ["scan", "case", "fingerprint"]).to_pylist()
+        clean_path(row["scan"]): row | {"case": cases.get(row["scan"])}
+        for row in journal.current(entries, ["fingerprint", "models"]).to_pylist()
     }
-    cases = {name: row["case"] or row["scan"] for name, row in scans.items()}
-    if not labels.scans:
-        raise UsageError("\n".join(["No label could be used:", *named_counts(labels.left_out)]))
-    if labels.scans.isdisjoint(cases):
-        examples = f"they name {min(labels.scans)!r}, and it holds {next(iter(cases), None)!r}"
-        raise UsageError(f"No label belongs to a scan in {url}: {examples}")
-    # A patient may go by one name in the labels and by another in the archive.
-    names = {scan: {cases.get(scan, scan), labels.cases.get(scan, "")} for scan in labels.scans}
-    cases |= labels.cases
-    learned_from = results.patients_learned_from()
+    _require_overlap(labels, scans, url)
 
-    def groups(kind: str, scans: set[str]) -> dict[str, set[str]]:
-        seen = {
-            cases.get(scan)
-            for scan in scans
-            if any(patients.digest(name) in learned_from[kind] for name in names[scan])
-        }
-        trained_on = {scan for scan in scans if scan in cases and cases[scan] in seen}
-        return {kind: scans - trained_on, f"{kind}_trained_on": trained_on}
-
-    evaluation = Evaluation(
-        dict.fromkeys(TITLES), labels_are_proposals=labels.are_proposals, left_out=dict(labels.left_out)
-    )
+    evaluation = Evaluation(labels_are_proposals=labels.are_proposals, left_out=dict(labels.left_out))
     stale = {
         name for name in labels.scans & scans.keys() if labels.is_stale(name, scans[name]["fingerprint"])
     }
     if stale:
         evaluation["left_out"]["scans that changed after their labels were exported"] = sorted(stale)
-    if labels.teeth:
-        _add_teeth(
-            evaluation, results.table("teeth"), labels, cases, groups("teeth", labels.teeth.keys() - stale)
-        )
-    if labels.implants:
-        tables = {
-            name: _with_clean_names(results.table(name))
-            for name in ("scans", "implants", "slices", "crown_slices")
-        }
-        reviewed = (
-            set(tables["implants"].filter(pc.field("reviewed"))["scan"].to_pylist()) & labels.implants.keys()
-        )
-        if reviewed:
-            evaluation["left_out"]["CBCT scans whose result is a correction, and not the model's"] = sorted(
-                reviewed
-            )
-        for name, own in groups("implants", labels.implants.keys() - stale - reviewed).items():
-            evaluation[name] = (
-                evaluate_implants(tables, {scan: labels.implants[scan] for scan in sorted(own)})
-                if own
-                else None
-            )
-        done = set(tables["scans"].filter(pc.field("status") == "done")["scan"].to_pylist())
-        if absent := sorted(labels.implants.keys() - done):
-            evaluation["left_out"]["labelled CBCT scans with no result"] = absent
+    case_of = (
+        {name: row["case"] or name for name, row in scans.items()}
+        | labels.exported_cases
+        | labels.stated_cases
+    )
+    for stage, labelling in labelled_stages():
+        own = {scan: each for scan, each in labels.by_stage[stage.name].items() if scan not in stale}
+        evaluation[labelling.name] = evaluation[labelling.name + TRAINED_ON] = None
+        if not own:
+            continue
+        records = _with_clean_names(journal.current(entries, ["kind", "status", *stage.tables]))
+        tables = {"scans": records, **{name: rows_of(records, name) for name in stage.tables}}
+        trained_on = _trained_on(results, stage, labelling, scans, case_of)
+        for suffix, group in (("", own.keys() - trained_on), (TRAINED_ON, own.keys() & trained_on)):
+            if group:
+                comparison = Comparison(url, tables, {scan: own[scan] for scan in sorted(group)}, case_of)
+                evaluation[labelling.name + suffix], left_out = labelling.evaluate(comparison)
+                for cause, names in left_out.items():
+                    evaluation["left_out"].setdefault(cause, []).extend(names)
     return evaluation
 
 
+def _scan_names(results: Results) -> Collection[str]:
+    return results.table("scans", ["scan"])["scan"].to_pylist() if results.exists() else []
+
+
+def _require_overlap(labels: Labels, scans: Collection[str], url: str) -> None:
+    if not labels.scans:
+        raise UsageError("\n".join(["No label could be used:", *named_counts(labels.left_out)]))
+    if labels.scans.isdisjoint(scans):
+        examples = f"they name {min(labels.scans)!r}, and it holds {next(iter(scans), None)!r}"
+        raise UsageError(f"No label belongs to a scan in {url}: {examples}")
+
+
+def _trained_on(
+    results: Results, stage: Stage, labelling: Labelling, scans: dict[str, Row], case_of: dict[str, str]
+) -> set[str]:
+    """Return the scans of every patient whom the model that answered them knows, by content or by name."""
+
+    @cache
+    def known_to(models: str | None) -> tuple[set[str], set[str]]:
+        if models is None:
+            return _patients_in_format_1(results, labelling.name), set()
+        digest = digest_in(models, stage)
+        stored = results.trained_on(digest) if digest else {"patients": [], "fingerprints": []}
+        return set(stored["patients"]), set(stored["fingerprints"])
+
+    seen = set()
+    for name, row in scans.items():
+        known_patients, known_contents = known_to(row["models"])
+        # A patient may go by one name in the labels and by another in the archive.
+        names = {case_of[name], row["case"] or name}
+        content = fingerprint.content_part(row["fingerprint"] or "")
+        if content in known_contents or not known_patients.isdisjoint(map(patients.digest, names)):
+            seen |= names
+    return {name for name, row in scans.items() if case_of[name] in seen or row["case"] in seen}
+
+
+def _patients_in_format_1(results: Results, name: str) -> set[str]:
+    url = results.path(format_1.TRAINED_ON)
+    if not storage.is_file(url):
+        return set()
+    with reporting_damage(url, "run `raydent annotate` again, which no longer needs it"):
+        return set(storage.read_json(url).get(name, ()))
+
+
 def _with_clean_names(table: pa.Table) -> pa.Table:
-    encoded = table["scan"].combine_chunks().dictionary_encode()
-    clean = pa.array(map(clean_path, encoded.dictionary.to_pylist()), pa.string())
-    return table.set_column(table.column_names.index("scan"), "scan", clean.take(encoded.indices))
-
-
-def _add_teeth(
-    evaluation: Evaluation,
-    teeth: pa.Table,
-    labels: Labels,
-    cases: dict[str, str],
-    groups: dict[str, set[str]],
-) -> None:
-    rows_of = defaultdict(list)
-    for row, scan in enumerate(_with_clean_names(teeth)["scan"].to_pylist()):
-        rows_of[scan].append(row)
-    numbers = list(zip(teeth["fdi"].to_pylist(), teeth["label"].cast(pa.int64()).to_pylist(), strict=True))
-    values = np.stack([teeth[name].to_numpy() for name in ("qw", "qx", "qy", "qz", "x", "y", "z")], 1)
-    poses = np.tile(np.eye(4), (len(teeth), 1, 1))
-    poses[:, :3, :3], poses[:, :3, 3] = (
-        Rotation.from_quat(values[:, :4], scalar_first=True).as_matrix(),
-        values[:, 4:],
-    )
-
-    expected_deg, is_reviewed = teeth["expected_error_deg"].to_numpy(), teeth["reviewed"].to_pylist()
-    unanswered: list[str] = []
-    reviewed: list[str] = []
-    for name, scans in groups.items():
-        pairs, before = [], len(unanswered)
-        for scan in sorted(scans):
-            own = rows_of.get(scan, [])
-            for label, index in zip(
-                labels.teeth[scan], match(labels.teeth[scan], [numbers[row] for row in own]), strict=True
-            ):
-                if index is None:
-                    unanswered.append(f"{scan}, {label}")
-                elif is_reviewed[own[index]]:
-                    reviewed.append(f"{scan}, {label}")
-                else:
-                    pairs.append(
-                        (
-                            own[index],
-                            label.tooth_to_scan,
-                            label.fdi or numbers[own[index]][0] or 0,
-                            cases[scan],
-                            f"{scan}, {label}",
-                        )
-                    )
-        if pairs:
-            rows, labelled, fdis, owners, names = map(np.array, zip(*pairs, strict=True))
-            figures = pose_metrics(poses[rows], labelled, fdis=fdis, cases=owners)
-            if np.isfinite(expected_deg[rows]).all():
-                errors_deg = angle_deg(poses[rows, :3, :3], labelled[:, :3, :3])
-                figures |= trust_figures(errors_deg, expected_deg[rows], names.tolist())
-            evaluation[name] = {"teeth_with_no_result": len(unanswered) - before, **figures}
-    if unanswered:
-        evaluation["left_out"]["labelled teeth with no result"] = unanswered
-    if reviewed:
-        evaluation["left_out"]["teeth whose result is a correction, and not the model's"] = reviewed
+    clean = pa.array(map(clean_path, table["scan"].to_pylist()), pa.string())
+    return table.set_column(table.column_names.index("scan"), "scan", clean)

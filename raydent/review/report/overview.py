@@ -6,13 +6,18 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raydent.archive.patients import PatientCount
 from raydent.results.folder import Results
+from raydent.review.answers import reviewed_stages
+from raydent.review.text import for_terminal
 
 _EXAMPLES = 20
 
 
 @dataclass(frozen=True)
 class Problem:
+    """The scans that have no answer for one reason."""
+
     status: str
     reason: str
     count: int
@@ -20,33 +25,43 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class ItemCount:
+    """The rows of one stage's table."""
+
+    plural: str
+    total: int
+    flagged: int
+    reviewed: int
+
+    def __str__(self) -> str:
+        reviewed = f", {self.reviewed:,} reviewed" if self.reviewed else ""
+        return f"{self.total:,} {self.plural}, {self.flagged:,} flagged{reviewed}"
+
+
+@dataclass(frozen=True)
 class Overview:
     done: dict[str, int]
     """Scans, by kind."""
+    items: dict[str, ItemCount]
+    """By table, for the stages that have any."""
+    flagged_scans: dict[str, int]
+    """Scans with doubts about the whole of them, by flag."""
+    advised: int
+    """Scans that are done, but could have a fuller answer."""
+    advice: str
+    """The name and the message of one of them."""
+    patients: PatientCount
     problems: list[Problem]
-    unnumbered: int
-    """Scans with teeth whose labels could not be turned into FDI numbers."""
-    teeth: int
-    flagged_teeth: int
-    sites: int
-    flagged_sites: int
-    reviewed: int
-    """Teeth and sites that a person corrected or accepted."""
     not_scans: int
 
     def __str__(self) -> str:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.done.items())
         lines = [f"Done: {sum(self.done.values()):,}" + (f" ({kinds})" if kinds else "")]
-        if self.teeth:
-            lines.append(f"  {self.teeth:,} teeth, {self.flagged_teeth:,} flagged")
-        if self.unnumbered:
-            lines.append(
-                f"  {self.unnumbered:,} scan(s) have teeth with no FDI number: add --numbering and --redo"
-            )
-        if "cbct" in self.done:
-            lines.append(f"  {self.sites:,} implant site(s), {self.flagged_sites:,} flagged")
-        if self.reviewed:
-            lines.append(f"  {self.reviewed:,} teeth or sites are reviewed")
+        lines += [f"  {count}" for count in self.items.values()]
+        lines += [f"  {count:,} scan(s) flagged as {flag}" for flag, count in self.flagged_scans.items()]
+        if self.advised:
+            lines.append(f"  {self.advised:,} scan(s) could have a fuller answer, such as {self.advice}")
+        lines.append(str(self.patients))
         for problem in self.problems:
             example = problem.examples[0]
             message = example["message"].removeprefix(example["scan"].rpartition("/")[2] + ": ")
@@ -56,28 +71,40 @@ class Overview:
             )
         if self.not_scans:
             lines.append(f"Not scans: {self.not_scans:,} file(s)")
-        return "\n".join(lines)
+        return for_terminal("\n".join(lines))
 
 
 def overview_of(results: Results, *, not_scans: int) -> Overview:
-    scans = results.table("scans", ["scan", "kind", "status", "reason", "message"])
+    scans = results.table("scans", ["scan", "case", "kind", "status", "reason", "message", "flags"])
     done = scans.filter(pc.field("status") == "done")
+    advised = done.filter(pc.field("message").is_valid())
+    items = {}
+    for _, review in reviewed_stages():
+        rows = results.table(review.table, ["flags", "reviewed"])
+        flagged = _count(pc.greater(pc.list_value_length(rows["flags"]), 0))
+        if (
+            len(rows)
+            or pc.any(pc.is_in(done["kind"], pa.array(review.whole_scan_kinds, pa.string()))).as_py()
+        ):
+            items[review.table] = ItemCount(review.plural, len(rows), flagged, _count(rows["reviewed"]))
+    return Overview(
+        done=dict(sorted(Counter(done["kind"].to_pylist()).items())),
+        items=items,
+        flagged_scans=dict(Counter(pc.list_flatten(done["flags"]).to_pylist()).most_common()),
+        advised=len(advised),
+        advice=f"{advised['scan'][0]}: {advised['message'][0]}" if len(advised) else "",
+        patients=PatientCount.of(zip(done["scan"].to_pylist(), done["case"].to_pylist(), strict=True)),
+        problems=_problems(scans.select(["scan", "status", "reason", "message"])),
+        not_scans=not_scans,
+    )
+
+
+def _problems(scans: pa.Table) -> list[Problem]:
     problems = []
     for reason in pc.unique(scans["reason"].drop_null()).to_pylist():
         own = scans.filter(pc.field("reason") == reason)
         problems.append(Problem(own["status"][0].as_py(), reason, len(own), own[:_EXAMPLES].to_pylist()))
-    teeth, sites = (results.table(name, ["flags", "reviewed"]) for name in ("teeth", "implants"))
-    return Overview(
-        done=dict(sorted(Counter(done["kind"].to_pylist()).items())),
-        problems=sorted(problems, key=lambda problem: (problem.status, -problem.count)),
-        unnumbered=_count(pc.match_substring(done["message"], "--numbering")),
-        teeth=len(teeth),
-        flagged_teeth=_count(pc.greater(pc.list_value_length(teeth["flags"]), 0)),
-        sites=len(sites),
-        flagged_sites=_count(pc.greater(pc.list_value_length(sites["flags"]), 0)),
-        reviewed=_count(teeth["reviewed"]) + _count(sites["reviewed"]),
-        not_scans=not_scans,
-    )
+    return sorted(problems, key=lambda problem: (problem.status, -problem.count))
 
 
 def _count(mask: pa.ChunkedArray) -> int:

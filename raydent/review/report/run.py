@@ -1,89 +1,80 @@
 """`report.html`: one small file that works offline, whatever the archive's size."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydent.archive import storage
-from raydent.results import schemas
 from raydent.results.folder import REPORT, Results
-from raydent.review.answers import Row, ScanAnswer, answers_of
+from raydent.review.answers import answers_of, items_of, only, reviewed_stages
 from raydent.review.queue import SHARE, queue
 from raydent.review.report import pages
-from raydent.review.report.orders import Drawing
 from raydent.review.report.overview import Overview
+from raydent.review.report.pictures import Drawing, pictures_for
+from raydent.stages.review import Review
+from raydent.stages.stage import Stage
 
-_MESHES_SHOWN, _VOLUMES_SHOWN = 24, 6
-_BANDS_DEG = [0, 1.5, 2, 2.5, 3, 4, 5, 7, 10, 15, 30, 180]
-_BANDS_OF_SCORE = [0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1]
-_FLAGS = {
-    "uncertain": "The expected error is over 15°",
-    "unusual_shape": "Unlike the crowns that the model learned from",
-    "milk_tooth": "A milk tooth",
-    "odd_for_number": "Does not look like the tooth that its number says",
-    "off_arch": "Turned far from its neighbours",
-    "split_label": "Its label lay in separate pieces",
-    "uncertain_axis": "The slices do not pin the axis down",
-    "no_axis": "One slice gives a point, but no axis",
-}
+
+class _Bar(NamedTuple):
+    low: float
+    high: float
+    rows: int
+    height: float
+    """As a share of the highest bar's."""
 
 
 @dataclass(frozen=True)
-class _Card:
-    answer: ScanAnswer
-    rows: list[Row]
-    """Those of its teeth or sites that are in the queue, worst first."""
+class _Section:
+    """One stage's part of the report."""
+
+    review: Review
+    queued: int
+    bars: list[_Bar]
+    drawings: list[Drawing]
+    """Of the scans at the head of the queue."""
 
 
-def write_report(
-    results: Results, overview: Overview, *, run: str, draw: Callable[[list[Drawing]], dict[str, bytes]]
-) -> None:
-    teeth = results.table("teeth", ["scan", "label", "expected_error_deg", "flags", "reviewed"])
-    sites = results.table("implants", ["scan", "site", "score", "flags", "reviewed"])
-    queued_teeth, queued_sites = teeth.take(queue(teeth)), sites.take(queue(sites))
-    shown = [
-        pc.unique(rows["scan"])[:most].to_pylist()
-        for rows, most in ((queued_teeth, _MESHES_SHOWN), (queued_sites, _VOLUMES_SHOWN))
-    ]
-    answers = answers_of(results, [*shown[0], *shown[1]], schemas.DETAILS)
-    meshes = [_card(answer, "teeth", "label", queued_teeth) for answer in answers if answer.kind != "cbct"]
-    volumes = [_card(answer, "implants", "site", queued_sites) for answer in answers if answer.kind == "cbct"]
-    pictures = draw(
-        [Drawing(card.answer, list(map(card.answer.rows["teeth"].index, card.rows))) for card in meshes]
-        + [Drawing(card.answer, []) for card in volumes]
-    )
+def write_report(results: Results, overview: Overview, *, run: str, timeout_s: float) -> None:
+    """Write the report from the published tables. Reading one scan for its picture may take `timeout_s`."""
+    sections = [_section(results, stage, review) for stage, review in reviewed_stages()]
+    drawings = [drawing for section in sections for drawing in section.drawings]
+    pictures = pictures_for(results, drawings, timeout_s=timeout_s)
     page = pages.render(
         "report.html.jinja",
         run=run,
         overview=overview,
         share=SHARE,
-        queued_teeth=len(queued_teeth),
-        queued_sites=len(queued_sites),
-        error_bands=_bands(teeth, "expected_error_deg", _BANDS_DEG),
-        score_bands=_bands(sites, "score", _BANDS_OF_SCORE),
-        meshes=meshes,
-        volumes=volumes,
-        pictures={scan: pages.data_url(picture, "jpeg") for scan, picture in pictures.items()},
-        meanings=_FLAGS,
+        sections=sections,
+        pictures={key: pages.data_url(picture, "jpeg") for key, picture in pictures.items()},
     )
     storage.write_bytes(results.path(REPORT), page)
 
 
-def _card(answer: ScanAnswer, table: str, key: str, queued: pa.Table) -> _Card:
-    rows = {row[key]: row for row in answer.rows[table]}
-    return _Card(
-        answer, [rows[each] for each in queued.filter(pc.field("scan") == answer.scan)[key].to_pylist()]
-    )
+def _section(results: Results, stage: Stage, review: Review) -> _Section:
+    items = items_of(results, stage, review, ["scan", review.certainty_column, "flags", "reviewed"])
+    queued_rows = queue(items, review)
+    queued_scans = items["scan"].take(queued_rows)
+    shown = pc.unique(queued_scans)[: review.scans_in_report].to_pylist()
+    # A scan's rows are in the same order in the whole table as in its own answer.
+    numbered = only(items.select(["scan"]).append_column("row", pa.array(np.arange(len(items)))), shown)
+    drawings = []
+    for answer in answers_of(results, shown, stage.tables):
+        own_rows = numbered.filter(pc.field("scan") == answer.scan)["row"].to_pylist()
+        by_row = dict(zip(own_rows, answer.rows[review.table], strict=False))
+        in_queue = queued_rows[np.isin(queued_rows, list(by_row))]
+        drawings.append(Drawing(stage.name, answer, [by_row[row] for row in in_queue.tolist()]))
+    return _Section(review, len(queued_rows), _bars(items, review), drawings)
 
 
-def _bands(table: pa.Table, name: str, edges: list[float]) -> list[tuple[float, float, int, float]]:
-    """Each band's ends, its count of unreviewed rows, and that count as a share of the largest."""
-    counts = np.histogram(table[name].filter(pc.invert(table["reviewed"])).to_numpy(), edges)[0]
-    return [
-        (*ends, count, count / max(1, counts.max()))
-        for ends, count in zip(pairwise(edges), counts, strict=True)
-    ]
+def _bars(items: pa.Table, review: Review) -> list[_Bar]:
+    """Count the unreviewed rows in each band of the stage's histogram."""
+    values = items.filter(~pc.field("reviewed"))[review.certainty_column].drop_null().to_numpy()
+    if review.histogram is None or not len(values):
+        return []
+    counts = np.histogram(values, review.histogram.edges)[0].tolist()
+    bands = zip(pairwise(review.histogram.edges), counts, strict=True)
+    return [_Bar(low, high, count, count / max(1, *counts)) for (low, high), count in bands]

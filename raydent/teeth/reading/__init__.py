@@ -1,5 +1,5 @@
-"""Mesh files, and their labels, to crowns."""
+"""From mesh files, and their labels, to surfaces."""
 
-from raydent.teeth.reading.scan import MeshScan, read_mesh_scan, read_surface
+from raydent.teeth.reading.scan import read_surface
 
-__all__ = ["MeshScan", "read_mesh_scan", "read_surface"]
+__all__ = ["read_surface"]

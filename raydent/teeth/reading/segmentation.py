@@ -23,7 +23,7 @@ class Segmentation:
 
 
 def read_segmentation(mesh: Mesh, sidecar: Path | None) -> Segmentation | None:
-    """None for a mesh with no labels."""
+    """Return the labels from the Teeth3DS file `sidecar`, else from the mesh's own arrays, else None."""
     return (sidecar and _from_json(mesh, sidecar)) or _from_arrays(mesh)
 
 
@@ -37,7 +37,8 @@ def _from_json(mesh: Mesh, path: Path) -> Segmentation | None:
     if not isinstance(record, dict) or "labels" not in record:
         return None  # some other program's notes
     labels = _whole_numbers(record["labels"], f"`labels` in {path.name}")
-    patient = str(record.get("id_patient") or "") or None
+    # JSON can spell half a character, which no table can hold.
+    patient = str(record.get("id_patient") or "").encode(errors="backslashreplace").decode() or None
     return Segmentation(_per_face(mesh, labels, path.name), "fdi", patient)
 
 
@@ -68,7 +69,7 @@ def _whole_numbers(values: object, what: str) -> np.ndarray:
 
 
 def _per_face(mesh: Mesh, labels: np.ndarray, source: str) -> np.ndarray:
-    """A face belongs to a tooth when two of its vertices do."""
+    """Return a label for each face. A face belongs to a tooth when two of its vertices do."""
     if len(labels) == len(mesh.vertices):
         first, second, third = labels[mesh.faces].T
         return np.where((first == second) | (first == third), first, np.where(second == third, second, 0))

@@ -9,9 +9,11 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from raydent.review.report.canvas import AMBER, BACKGROUND, BLUE, FINE, GREEN, RED, WHITE, Panel, tiled
+from raydent.teeth.poses.rows import row_to_matrix
 from raydent.teeth.review.raster import shade
+from raydent.teeth.surface import Surface
 
-_GUM, _ENAMEL, _DOUBTED = (214, 150, 150), (250, 246, 236), (255, 214, 130)
+_GUM, _ENAMEL, _QUEUED = (214, 150, 150), (250, 246, 236), (255, 214, 130)
 _AXIS_MM = 5.0
 _ARCH_PX, _TOOTH_PX = (560, 464), (230, 230)
 # Right, down and towards the eye, in a tooth's own frame.
@@ -28,30 +30,26 @@ class _Tooth:
     rotation: np.ndarray
     origin: np.ndarray
     faces: np.ndarray
-    doubted: bool
+    is_queued: bool
 
 
-def draw_teeth(
-    vertices: np.ndarray,
-    faces: np.ndarray,
-    labels: np.ndarray | None,
-    rows: list[dict[str, Any]],
-    doubted: Collection[int],
-) -> Image.Image:
-    """An arch from above, beside its least sure tooth; or a lone tooth from three sides. `doubted` indexes `rows`."""
+def draw_teeth(surface: Surface, rows: list[dict[str, Any]], queued: Collection[int]) -> Image.Image:
+    """Draw an arch from above, beside its least sure tooth; or a lone tooth from three sides.
+
+    `queued` has the indices of the `rows` to pick out, the least sure first.
+    """
+    vertices, faces, labels = surface.vertices, surface.faces, surface.labels
     teeth = [
         _Tooth(
             str(row["fdi"] or row["label"] or ""),
-            Rotation.from_quat(
-                [row[name] for name in ("qw", "qx", "qy", "qz")], scalar_first=True
-            ).as_matrix(),
+            row_to_matrix(row)[:3, :3],
             np.array([row[name] for name in "xyz"]),
-            np.ones(len(faces), bool) if labels is None else labels == int(row["label"]),
-            index in doubted,
+            np.ones(len(faces), bool) if labels is None else labels == int(row["label"] or -1),
+            index in queued,
         )
         for index, row in enumerate(rows)
     ]
-    worst = teeth[next(iter(doubted), int(np.argmax([row["expected_error_deg"] or 0 for row in rows])))]
+    worst = teeth[next(iter(queued), int(np.argmax([row["expected_error_deg"] or 0 for row in rows])))]
     close_ups = [
         _view(
             vertices,
@@ -70,7 +68,7 @@ def draw_teeth(
 
 
 def _over_arch(teeth: list[_Tooth]) -> np.ndarray:
-    """With the front teeth at the top, and tipped a little so that the long axes show."""
+    """Return the axes of a view with the front teeth at the top, tipped a little so that the long axes show."""
     origins = np.array([tooth.origin for tooth in teeth])
     _, cheek, up = np.sum([tooth.rotation for tooth in teeth], axis=0).T
     if len(teeth) > 3:
@@ -92,7 +90,7 @@ def _view(
 ) -> Image.Image:
     colours = np.tile(np.array(_ENAMEL if len(teeth) == 1 else _GUM, float), (len(faces), 1))
     for tooth in teeth if len(teeth) > 1 else ():
-        colours[tooth.faces] = _DOUBTED if tooth.doubted else _ENAMEL
+        colours[tooth.faces] = _QUEUED if tooth.is_queued else _ENAMEL
     origins = np.array([tooth.origin for tooth in teeth])
     framed = (np.vstack([vertices[faces[:, 0]], origins]) if len(teeth) == 1 else origins) @ axes.T
     margin_mm = 7 if len(teeth) == 1 else 22
@@ -112,5 +110,5 @@ def _view(
         panel.dot(placed(tooth.origin)[:2], WHITE, 2.5)
         if len(teeth) > 1:
             beside = placed(tooth.origin + 1.6 * _AXIS_MM * tooth.rotation[:, 1])[:2]
-            panel.label(beside, tooth.name, AMBER if tooth.doubted else WHITE)
+            panel.label(beside, tooth.name, AMBER if tooth.is_queued else WHITE)
     return panel.finished()

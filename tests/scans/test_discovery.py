@@ -5,9 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from raydent import UsageError
-from raydent.archive import patients
-from raydent.archive.discovery import discover
 from raydent.archive.options import ReadOptions
+from raydent.scans.discovery import discover
 
 
 def make(root, *paths):
@@ -43,7 +42,8 @@ def test_every_file_is_in_a_source_or_counted(tmp_path):
         "results/raydent-results.json",
         "results/journal/1",
         "model/model.safetensors",
-        "model/curve.png",
+        "model/model.json",
+        "model/learning-curve.png",
     )
     (tmp_path / "empty").mkdir()
     (tmp_path / "broken.stl").symlink_to("nowhere")
@@ -61,7 +61,7 @@ def test_every_file_is_in_a_source_or_counted(tmp_path):
         "photo.jpg": ("pictures", ["photo.jpg"]),
         "stack": ("pictures", [f"stack/s{index}.png" for index in range(9)]),
     }
-    assert archive.not_scans == len(junk) + 3
+    assert archive.not_scans == len(junk) + 3 + 3  # the links and the pipe; the results' marker and the model
 
 
 def test_a_link_to_a_folder_outside_is_followed(tmp_path):
@@ -98,10 +98,10 @@ def test_a_manifest(tmp_path, suffix):
         "p/a.obj": ("mesh", ["p/a.obj", "gt/7.json"]),
         "ct": ("dicom", ["ct/1.dcm", "ct/2.dcm"]),
         f"{tmp_path}/outside/b.stl": ("mesh", [f"{tmp_path}/outside/b.stl"]),
-        "absent.stl": ("mesh", []),
+        "absent.stl": ("", []),
     }
     mesh, series = archive.sources[:2]
-    assert (mesh.case, mesh.options, series.options) == (
+    assert (archive.stated[mesh.name].case, mesh.options, series.options) == (
         "007",
         ReadOptions("universal", "cm"),
         ReadOptions(spacing_mm=(0.3,)),
@@ -122,11 +122,22 @@ def test_a_manifests_faults_name_their_line(tmp_path, text, message):
         discover(str(tmp_path / "m.csv"))
 
 
-def test_where_a_case_comes_from(tmp_path):
-    top, nested = discover(str(make(tmp_path, "b.stl", "clinic/P12/a.stl"))).sources
-    pattern = patients.compile_pattern(r"/(P\d+)/")
-    assert patients.case_of(nested, nested.name, stated="s", pattern=pattern, in_file="j") == "s"
-    assert patients.case_of(nested, nested.name, pattern=pattern, in_file="j") == "P12"
-    assert patients.case_of(nested, nested.name, pattern=None, in_file="j") == "j"
-    assert patients.case_of(nested, nested.name, pattern=None, in_file=None) == "clinic"
-    assert patients.case_of(top, top.name, pattern=None, in_file=None) is None
+def test_a_mask_goes_only_with_the_volume_that_it_names(tmp_path):
+    make(
+        tmp_path, "a/p001.nii.gz", "a/p001_mask.nii.gz", "a/p002_mask.nii.gz", "b/p003.nii", "b/p004_mask.nii"
+    )
+    make(tmp_path, "c/ct.nii", "c/mask.nii")
+    labels = {source.name: source.labels and source.labels.path for source in discover(str(tmp_path)).sources}
+    assert (labels["a/p001.nii.gz"], labels["b/p003.nii"], labels["c/ct.nii"]) == (
+        "a/p001_mask.nii.gz",
+        None,
+        "c/mask.nii",
+    )
+
+
+def test_scans_beside_a_model_or_results_are_not_hidden(tmp_path):
+    make(
+        tmp_path, "a/model.safetensors", "a/x.stl", "b/raydent-results.json", "b/p1/y.stl", "b/pictures/1.jpg"
+    )
+    archive = discover(str(tmp_path))
+    assert (set(described(archive)), archive.not_scans) == ({"a/x.stl", "b/p1/y.stl"}, 2)
