@@ -65,11 +65,6 @@ class Estimates:
     number_probabilities: np.ndarray
     """(crowns,) probability that a crown is the tooth that its number says; 1 where that is not judged."""
 
-    @property
-    def doubts(self) -> np.ndarray:
-        """`error_features`, under the name that the learner reads."""
-        return self.error_features
-
 
 class Estimator:
     """Finds crowns' poses with a model's networks. `docs/poses.md` describes the steps."""

@@ -61,8 +61,8 @@ class TPNetLearner:
                 "error_deg": angle_deg(in_arch.rotations, crowns.rotations),
                 "error_alone_deg": angle_deg(alone.rotations, crowns.rotations),
                 "origin_mm": np.linalg.norm(in_arch.origins + crowns.centres - crowns.origins, axis=1),
-                "doubts": in_arch.doubts,
-                "doubts_alone": alone.doubts,
+                "error_features": in_arch.error_features,
+                "error_features_alone": alone.error_features,
                 "extents_mm": extents_mm(crowns.points, crowns.rotations),
             }
             outcomes += pa.table({name: values.tolist() for name, values in columns.items()}).to_pylist()
@@ -83,7 +83,7 @@ class TPNetLearner:
 
     def calibrate(self, outcomes: list[Outcome]) -> dict[str, Any]:
         return Calibration.fit(
-            np.concatenate([_column(outcomes, "doubts"), _column(outcomes, "doubts_alone")]),
+            np.concatenate([_column(outcomes, "error_features"), _column(outcomes, "error_features_alone")]),
             np.concatenate([_column(outcomes, "error_deg"), _column(outcomes, "error_alone_deg")]),
             _column(outcomes, "extents_mm"),
         ).model_dump()
