@@ -52,7 +52,9 @@ def try_arch(model: SegmentationModel, poses: PoseModel, name: str, arch: Arch) 
         for match in comparison.matches
         if match.is_found
     ]
-    return Trial(name, comparison, {*found.flags, *(flag for one in found.teeth for flag in one.flags)}, errors_deg)
+    return Trial(
+        name, comparison, {*found.flags, *(flag for one in found.teeth for flag in one.flags)}, errors_deg
+    )
 
 
 def figures(trials: list[Trial]) -> list[object]:
@@ -89,7 +91,17 @@ def main() -> None:
     model = SegmentationModel(options.model)
     poses = PoseModel(str(STARTERS / "poses"))
 
-    heading = ("scans", "IoU", "found", "numbered", "whole", "false", "wrong flagged", "right flagged", "pose °")
+    heading = (
+        "scans",
+        "IoU",
+        "found",
+        "numbered",
+        "whole",
+        "false",
+        "wrong flagged",
+        "right flagged",
+        "pose °",
+    )
     table = [["", *heading]]
     for form in options.forms:
         of_form = []

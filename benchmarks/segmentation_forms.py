@@ -69,7 +69,11 @@ def on_closed_base(arch: Arch) -> list[Arch]:
     feet = mesh.vertices - np.outer(heights - heights.min() + _BASE_MM, up)
     count = len(feet)
     middle = np.full(len(start), 2 * count)
-    added = [(end, start, start + count), (end, start + count, end + count), (end + count, start + count, middle)]
+    added = [
+        (end, start, start + count),
+        (end, start + count, end + count),
+        (end + count, start + count, middle),
+    ]
     faces = np.concatenate([mesh.faces, *(np.stack(corners, 1) for corners in added)])
     closed = trimesh.Trimesh(np.vstack([mesh.vertices, feet, feet[start].mean(0)]), faces, process=False)
     closed.remove_unreferenced_vertices()

@@ -5,16 +5,17 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from raydent.teeth.numbering import KINDS
 from raydent.teeth.segmentation.inference.segmenter import Answer, FoundTooth
 from raydent.teeth.segmentation.slots import KIND_OF_SLOT, PLACE_OF_SLOT, PLACES, WIDTH_MM_OF_SLOT
 from raydent.training.section import Section
 
-FLAGGED_SHARE = 0.12
-"""The share of rightly numbered validation arches that `uncertain_number` is set to flag."""
-LEAST_EXPECTED_IOU = 0.85
-# In nats. However well a few validation arches went, a number with odds of under 3 to 1 is in doubt.
-_LEAST_NUMBER_LEAD = 1.1
-_MOST_NUMBER_LEAD = 8.0
+# The shares of rightly numbered validation arches that `uncertain_number` and `uncertain_margin` are set to flag.
+NUMBER_FLAG_SHARE = 0.11
+MARGIN_FLAG_SHARE = 0.04
+# However a few validation arches went, the thresholds stay within these. 1.1 nats are odds of 3 to 1.
+_NUMBER_LEAD_LIMITS = (1.1, 8.0)
+_EXPECTED_IOU_LIMITS = (0.6, 0.9)
 _MOST_UNNUMBERED_MM2 = 40.0
 # A second milk molar is about 1.4 times as wide as the premolar that replaces it.
 _MILK_MOLAR_WIDTH = 1.25
@@ -34,14 +35,15 @@ class CheckedArch(NamedTuple):
     teeth: list[CheckedTooth]
     is_right: bool
     """Every labelled tooth was found and has its number."""
-    is_whole: bool
-    """The arch was not cut, so its crowns have their full sizes."""
+    is_uncut: bool
+    """Its crowns have their full sizes."""
 
 
 class Calibration(Section):
     least_number_lead: float
     """In nats. A number that beats the next best by less is flagged."""
     iou_loss_per_doubt: float
+    least_expected_iou: float
     usual_width_ratio: float
     """Of a crown's width as it is measured here to the textbook's."""
     usual_areas_mm2: list[float | None]
@@ -49,23 +51,24 @@ class Calibration(Section):
 
     @classmethod
     def fit(cls, arches: Sequence[CheckedArch]) -> Self:
-        leads = [
-            min(tooth.found.number_lead for tooth in arch.teeth)
-            for arch in arches
-            if arch.is_right and arch.teeth
-        ]
-        lead = np.quantile(leads, FLAGGED_SHARE) if leads else _MOST_NUMBER_LEAD
+        right = [arch for arch in arches if arch.is_right and arch.teeth]
+        leads = [min(tooth.found.number_lead for tooth in arch.teeth) for arch in right]
+        doubts = [max(tooth.found.margin_doubt for tooth in arch.teeth) for arch in right]
+        lead = np.quantile(leads or [_NUMBER_LEAD_LIMITS[1]], NUMBER_FLAG_SHARE)
+        doubt = np.quantile(doubts or [0], 1 - MARGIN_FLAG_SHARE)
+
         teeth = [tooth for arch in arches for tooth in arch.teeth]
-        doubt = sum(tooth.found.margin_doubt for tooth in teeth)
-        whole = [tooth.found for arch in arches if arch.is_whole and arch.is_right for tooth in arch.teeth]
-        ratios = [tooth.width_mm / WIDTH_MM_OF_SLOT[tooth.slot] for tooth in whole]
-        areas = [
-            [one.area_mm2 for one in whole if KIND_OF_SLOT[one.slot] == kind] for kind in range(2 * PLACES)
-        ]
+        total_doubt = sum(tooth.found.margin_doubt for tooth in teeth)
+        loss_per_doubt = sum(1 - tooth.iou for tooth in teeth) / total_doubt if total_doubt else 1.0
+
+        uncut = [tooth.found for arch in right if arch.is_uncut for tooth in arch.teeth]
+        ratios = [tooth.width_mm / WIDTH_MM_OF_SLOT[tooth.slot] for tooth in uncut]
+        areas = [[one.area_mm2 for one in uncut if KIND_OF_SLOT[one.slot] == kind] for kind in range(KINDS)]
         return cls(
-            least_number_lead=float(np.clip(lead, _LEAST_NUMBER_LEAD, _MOST_NUMBER_LEAD)),
-            iou_loss_per_doubt=sum(1 - tooth.iou for tooth in teeth) / doubt if doubt else 1.0,
-            usual_width_ratio=float(np.median(ratios)) if ratios else 1.0,
+            least_number_lead=float(np.clip(lead, *_NUMBER_LEAD_LIMITS)),
+            iou_loss_per_doubt=loss_per_doubt,
+            least_expected_iou=float(np.clip(1 - loss_per_doubt * doubt, *_EXPECTED_IOU_LIMITS)),
+            usual_width_ratio=float(np.median(ratios or [1])),
             usual_areas_mm2=[float(np.median(own)) if own else None for own in areas],
         )
 
@@ -75,7 +78,7 @@ class Calibration(Section):
     def tooth_flags(self, tooth: FoundTooth, answer: Answer) -> tuple[str, ...]:
         raised = {
             "uncertain_number": min(tooth.number_lead, answer.jaw_lead) < self.least_number_lead,
-            "uncertain_margin": self.expected_iou(tooth) < LEAST_EXPECTED_IOU,
+            "uncertain_margin": self.expected_iou(tooth) < self.least_expected_iou,
             "milk_tooth": self._is_milk(tooth, answer.teeth),
             "prepared_tooth": tooth.prepared_probability > 0.5,
         }

@@ -118,8 +118,8 @@ def test_flags_follow_what_validation_showed():
     calibration = Calibration.fit(arches)
     assert calibration.expected_iou(usual(11)) == pytest.approx(0.96)
     expected = {
-        usual(11, number_lead=3.3): (),
-        usual(12, number_lead=3.1): ("uncertain_number",),
+        usual(11, number_lead=3.2): (),
+        usual(12, number_lead=3.0): ("uncertain_number",),
         usual(13, margin_doubt=0.1): ("uncertain_margin",),
         usual(14, area_mm2=70.0): ("milk_tooth",),
         usual(15, width_mm=9.3): ("milk_tooth",),

@@ -51,7 +51,7 @@ class SegmenterJob(Job):
 
 def compact() -> dict[str, Any]:
     return {
-        "epochs": 320,
+        "epochs": 260,
         "batch_size": 3,
         "validate_every": 20,
         "optimiser": {"method": "soap", "learning_rate": 0.003, "weight_decay": 0.05, "schedule": "cosine"},

@@ -69,7 +69,7 @@ class SegmenterLearner:
                     for tooth in found
                     if FDI_OF_SLOT[tooth.slot] in ious
                 ]
-                arches.append(CheckedArch(teeth, is_right=comparison.is_whole, is_whole=form != "half"))
+                arches.append(CheckedArch(teeth, is_right=comparison.is_whole, is_uncut=form != "half"))
         return Calibration.fit(arches).model_dump()
 
 
