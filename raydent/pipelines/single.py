@@ -3,7 +3,8 @@
 import os
 import posixpath
 import threading
-from functools import cache, lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -15,11 +16,12 @@ from raydent.results.settings import Settings
 from raydent.scans.chain import Chain, Outcome, stages_that_give
 from raydent.scans.discovery import discover_one
 from raydent.scans.isolation import Reader
-from raydent.scans.models import with_digests
+from raydent.scans.models import networks_of, with_digests
+from raydent.scans.reading import Request, guarded, on_content
 from raydent.scans.tasks import tasks_for
 from raydent.stages.modality import Kind, Scan
 from raydent.stages.registry import stage_named
-from raydent.stages.stage import Stage
+from raydent.stages.stage import Answer, Stage
 
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -38,17 +40,40 @@ def outcome_of_one(url: str, stage_name: str, options: ReadOptions, device: str,
     stage = stage_named(stage_name)
     settings = with_digests(Settings(archive="", options=choices), _needed_for(stage))
     chain = _chain(stage_name, settings.model_dump_json(), device)
+    scan = chain.run(_read(url, stage, options, chain.request))
+    outcome: Outcome = _content_of(scan, url)
+    return outcome
+
+
+def answer_of_one(source: Any, stage_name: str, options: ReadOptions, device: str, **choices: Any) -> Answer:
+    """Run one stage alone, even on a scan that `annotate` would not give it.
+
+    `source` is a scan's URL, or content that is in memory. Raises `ScanError` if it has no answer.
+    """
+    stage = stage_named(stage_name)
+    settings = with_digests(Settings(archive="", options=choices), [stage])
+    preprocess, answer = _loaded(stage_name, settings.model_dump_json(), device)
+    if not isinstance(source, str):
+        return answer(preprocess(source))
+    scan = _read(source, stage, options, Request(partial(on_content, preprocess)))
+    found: Answer = _content_of(guarded(scan, lambda read: answer(read.content)), source)
+    return found
+
+
+def _read(url: str, stage: Stage, options: ReadOptions, request: Request) -> Scan:
     archive = discover_one(url)
     tasks = [task for task in tasks_for(archive, options) if task.source.format in stage.modality.formats]
-    name = posixpath.basename(url)
-    request = chain.request._replace(holding=name if storage.is_file(url) else None)
+    request = request._replace(holding=posixpath.basename(url) if storage.is_file(url) else None)
     with _ONE_AT_A_TIME:
         readings = list(_reader(os.getpid()).read(archive.root, tasks, request))
-    scan = chain.run(_the_one([scan for reading in readings for scan in reading.scans], url, stage))
+    return _the_one([scan for reading in readings for scan in reading.scans], url, stage)
+
+
+def _content_of(scan: Scan, url: str) -> Any:
     if scan.error:
-        raise ScanError(scan.error.reason, f"{url}: {scan.error.message.removeprefix(f'{name}: ')}")
-    outcome: Outcome = scan.content
-    return outcome
+        message = scan.error.message.removeprefix(f"{posixpath.basename(url)}: ")
+        raise ScanError(scan.error.reason, f"{url}: {message}")
+    return scan.content
 
 
 def _the_one(scans: list[Scan], url: str, stage: Stage) -> Scan:
@@ -74,6 +99,15 @@ def _needed_for(stage: Stage) -> list[Stage]:
 @lru_cache(maxsize=4)
 def _chain(stage_name: str, settings: str, device: str) -> Chain:
     return Chain(Settings.model_validate_json(settings), device, only=_needed_for(stage_named(stage_name)))
+
+
+@lru_cache(maxsize=4)
+def _loaded(
+    stage_name: str, settings: str, device: str
+) -> tuple[Callable[[Any], Any], Callable[[Any], Answer]]:
+    stage = stage_named(stage_name)
+    networks = networks_of(stage, Settings.model_validate_json(settings))
+    return stage.preprocessor(networks), stage.load(networks, device)
 
 
 @cache

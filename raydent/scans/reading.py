@@ -51,6 +51,11 @@ def _read_one(unread: UnreadScan, work: Callable[[Scan], Any]) -> Scan:
     return guarded(scan, work)
 
 
+def on_content(work: Callable[[Any], Any], scan: Scan) -> Any:
+    """Apply `work` to a scan's content. With `partial`, this makes a `Request` that can be pickled."""
+    return work(scan.content)
+
+
 def guarded(scan: Scan, work: Callable[[Scan], Any]) -> Scan:
     """Return the scan with the result of `work` as its content, or with whatever went wrong as its error."""
     if scan.error:
