@@ -12,7 +12,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	test -f demo/archive/implants.csv || (rm -rf demo && $(BIN)/raydent phantoms demo/archive --arches 6 --volumes 2)
+	test -f demo/archive/implants.csv || (rm -rf demo && $(BIN)/raydent phantoms demo/archive --arches 4 --raw-arches 4 --volumes 2)
 	$(BIN)/raydent annotate demo/archive demo/results --redo
 
 test: $(INSTALLED)

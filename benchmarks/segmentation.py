@@ -17,9 +17,9 @@ from raydent.teeth.crowns.crown import in_millimetres, make_crown
 from raydent.teeth.poses.frames import angle_deg
 from raydent.teeth.poses.model import PoseModel
 from raydent.teeth.poses.rows import row_to_matrix
-from raydent.teeth.segmentation.metrics import Comparison, compare, summarise
 from raydent.teeth.segmentation.model import SegmentationModel
 from raydent.teeth.segmentation.preprocess import preprocess
+from raydent.teeth.segmentation.review.metrics import Comparison, compare, summarise
 from raydent.teeth.training.dataset_rows import pool_size
 from raydent.training.folder import STARTERS
 

@@ -9,6 +9,7 @@ from raydent.api import (
     locate_implants,
     phantoms,
     prepare,
+    segment_teeth,
     train,
     tune,
 )
@@ -27,6 +28,7 @@ __all__ = [
     "locate_implants",
     "phantoms",
     "prepare",
+    "segment_teeth",
     "train",
     "tune",
 ]

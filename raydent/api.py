@@ -10,6 +10,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    import numpy as np
     import pyarrow as pa
     from PIL.Image import Image
 
@@ -31,6 +32,7 @@ def annotate(
     archive: Place,
     results: Place,
     *,
+    segmenter: Place | None = None,
     pose_model: Place | None = None,
     implant_model: Place | None = None,
     corrections: Place | None = None,
@@ -57,6 +59,7 @@ def annotate(
     Args:
         archive: A folder of scans, a CSV or Parquet manifest of them, or one scan. Any path may be s3://.
         results: The folder for the tables and the report.
+        segmenter: The model folder for arches that have no labels, or `starter`, the default.
         pose_model: A TP-Net model folder, or `starter`, the default.
         implant_model: A folder with the models `mspenet` and `ird` in it, or `starter`, the default.
         corrections: An edited export, as CSV or Slicer markups, a table of labels, or another results folder.
@@ -85,7 +88,12 @@ def annotate(
         _url(archive),
         _url(results),
         _reading(numbering, unit, spacing, case_pattern),
-        {"pose_model": _text(pose_model), "implant_model": _text(implant_model), "ird": ird},
+        {
+            "segmenter": _text(segmenter),
+            "pose_model": _text(pose_model),
+            "implant_model": _text(implant_model),
+            "ird": ird,
+        },
         Switches(redo, retry_failed, prune, erase_decisions, timeout),
     )
     if dry_run:
@@ -105,7 +113,8 @@ def evaluate(
 
     Args:
         results: A folder that `annotate` wrote.
-        labels: A CSV or Parquet table, a folder with tables named teeth and implants, or one of Slicer markups.
+        labels: A CSV or Parquet table, a folder with tables named teeth and implants, one of Slicer markups,
+            or one of Teeth3DS JSON files at the scans' paths.
         pose_direction: Which way the labels' poses map.
         axes: The labels' axes in terms of ours, such as `-y,x,z` or `13:x,y,z 24:-x,-y,z`.
     """
@@ -130,7 +139,7 @@ def export(
         results: A folder that `annotate` wrote.
         out: A new folder.
         format: `csv` for tables; `slicer` for 3D Slicer's markups, a plane a tooth and a line an implant;
-            or `coco` for CBCT slices.
+            `teeth3ds` for the arches' segmentations, a JSON file each; or `coco` for CBCT slices.
         queue: Only the review queue, worst first.
         share: Queue every flagged answer, then the least certain ones, up to this share of all answers.
             By default 0.15.
@@ -178,7 +187,8 @@ def prepare(
     Args:
         archive: A folder of scans, or a CSV or Parquet manifest of them.
         labels: A CSV or Parquet table, a folder with tables named teeth and implants or with Slicer markups,
-            RESULTS for what is reviewed in it, or the word `masks` for a cylinder mask beside each volume.
+            RESULTS for what is reviewed in it, the word `segmentations` for the arches' own labels,
+            or the word `masks` for a cylinder mask beside each volume.
             RESULTS also gives its patients, and any of the options below that is left out.
         dataset: The folder to write.
         validation_share: The share of patients that training is checked and calibrated on.
@@ -249,31 +259,65 @@ def tune(
 
 
 def phantoms(
-    out: Place, *, arches: int = 12, volumes: int = 3, seed: int = 0, for_training: bool = False
+    out: Place,
+    *,
+    arches: int = 12,
+    raw_arches: int = 0,
+    volumes: int = 3,
+    seed: int = 0,
+    for_training: bool = False,
 ) -> "Generated":
     """Generate an archive of arches and CBCT scans, with exact labels in teeth.csv and implants.csv.
 
     Args:
         out: A new folder.
         arches: How many arches, two to a patient.
+        raw_arches: How many more arches, as STL files with no segmentation.
         volumes: How many CBCT patients.
         seed: The same seed gives the same scans.
         for_training: Write each CBCT patient in a form that is cheaper to make than a whole DICOM series.
     """
     from raydent.pipelines.phantoms import phantoms
 
-    return phantoms(_url(out), arches=arches, volumes=volumes, seed=seed, for_training=for_training)
+    return phantoms(
+        _url(out), arches=arches, raw_arches=raw_arches, volumes=volumes, seed=seed, for_training=for_training
+    )
+
+
+def segment_teeth(
+    mesh: Any, *, model: Place = "starter", unit: str | None = None, device: str = "cpu"
+) -> "np.ndarray":
+    """Return the FDI number of each face of an arch, or 0 for gum, with no Ray started.
+
+    `mesh` is a path, a Trimesh, or a pair of (n, 3) vertices and (m, 3) faces. The result is (m,) uint8, in the
+    order of the faces. Labels in a file are ignored. Raises `ScanError` if it cannot be read, or has no teeth.
+    """
+    from raydent.archive.options import parse_options
+    from raydent.pipelines.single import answer_of_one
+    from raydent.teeth.reading.scan import surface_in_memory
+    from raydent.teeth.segmentation.stage import face_fdis_in
+
+    options = parse_options(None, unit, None)
+    is_path = isinstance(mesh, str | PurePath)
+    source = _url(mesh) if is_path else surface_in_memory(mesh, unit=options.unit or "mm")
+    answer = answer_of_one(source, "segmentation", options, device, segmenter=os.fspath(model))
+    assert answer.attachment is not None
+    return face_fdis_in(answer.attachment)
 
 
 def estimate_poses(
     path: Place,
     *,
     model: Place = "starter",
+    segmenter: Place = "starter",
     numbering: str | None = None,
     unit: str | None = None,
     device: str = "cpu",
 ) -> "pa.Table":
-    """Return one mesh's rows of the `teeth` table, with no Ray started. Raises `ScanError` if it has no answer."""
+    """Return one mesh's rows of the `teeth` table, with no Ray started.
+
+    An arch with no labels is segmented first. Raises `ScanError` if the mesh has no answer.
+    """
     from raydent.archive.options import parse_options
     from raydent.pipelines.single import table_of_one
 
@@ -284,6 +328,7 @@ def estimate_poses(
         parse_options(numbering, unit, None),
         device,
         pose_model=os.fspath(model),
+        segmenter=os.fspath(segmenter),
     )
 
 

@@ -29,7 +29,7 @@ class Reason(StrEnum):
     INTERNAL_ERROR = "internal_error"
     UNAVAILABLE = "unavailable"
 
-    UNSEGMENTED = "unsegmented"
+    UNSEGMENTED = "unsegmented"  # only in the results of the first release, which did not segment
     THREESHAPE = "3shape"
     NEEDS_SPACING = "needs_spacing"
     NOT_CBCT = "not_cbct"

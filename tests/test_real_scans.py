@@ -31,7 +31,7 @@ def test_other_programs_files(real_data, tmp_path):
         for name, row in scans(tmp_path).items()
         if row["status"] != "done"
     }
-    assert skipped == {"3shape": "3shape", "unsegmented": "unsegmented"}
+    assert skipped == {"3shape": "3shape"}
 
     teeth = tables(tmp_path)["teeth"]
     by_folder = {

@@ -27,23 +27,26 @@ class Generated:
         return f"{self.arches} arches and {self.volumes} CBCT scans, with their labels, in {self.archive}"
 
 
-def phantoms(url: str, *, arches: int, volumes: int, seed: int, for_training: bool) -> Generated:
-    if min(arches, volumes, seed) < 0 or not arches + volumes:
+def phantoms(
+    url: str, *, arches: int, raw_arches: int, volumes: int, seed: int, for_training: bool
+) -> Generated:
+    if min(arches, raw_arches, volumes, seed) < 0 or not arches + raw_arches + volumes:
         raise UsageError(
-            f"Counts and the seed cannot be negative, nor both counts 0; got {arches}, {volumes} and {seed}"
+            f"Counts and the seed cannot be negative, nor all counts 0; "
+            f"got {arches}, {raw_arches}, {volumes} and {seed}"
         )
     require_writable(url)
-    if arches:
+    if arches + raw_arches:
         from raydent.teeth.phantoms import write_arch
 
-        cases = [f"mouth-{seed}-{index // 2:04d}" for index in range(arches)]
-        _write(url, "teeth", cases, partial(write_arch, seed=seed))
+        cases = [f"mouth-{seed}-{index // 2:04d}" for index in range(arches + raw_arches)]
+        _write(url, "teeth", cases, partial(write_arch, seed=seed, first_raw=arches))
     if volumes:
         from raydent.implants.phantoms import write_phantoms
 
         cases = [f"head-{seed}-{index:04d}" for index in range(volumes)]
         _write(url, "implants", cases, partial(write_phantoms, seed=seed, for_training=for_training))
-    return Generated(url, arches, volumes)
+    return Generated(url, arches + raw_arches, volumes)
 
 
 def _write(url: str, name: str, cases: list[str], generate: Callable[..., list[dict[str, Any]]]) -> None:

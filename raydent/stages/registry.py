@@ -10,6 +10,7 @@ from raydent.stages.stage import Stage
 
 # In the order in which they run.
 _BUILT_IN = (
+    "raydent.teeth.segmentation.stage:SegmentationStage",
     "raydent.teeth.stage:PoseStage",
     "raydent.implants.stage:ImplantStage",
 )

@@ -14,6 +14,8 @@ from raydent.teeth import numbering
 
 SEGMENTED = "segmented surface"
 """The form of a `Surface` whose teeth are known: a labelled arch, or one tooth."""
+RAW = "raw surface"
+"""The form of a `Surface` of several teeth, which are still to be told apart."""
 
 _MESH_SUFFIXES = frozenset({"stl", "ply", "obj", "off", "vtp", "vtk"})
 
@@ -24,13 +26,14 @@ class Meshes(Modality):
     suffixes = _MESH_SUFFIXES | {"json"}
 
     def group(self, folder: str, files: Sequence[File]) -> list[Source]:
-        """Each mesh is a source, with the JSON file of the same name if there is one."""
+        """Each mesh is a source, with its JSON file if there is one: `a.stl.json`, or else `a.json`."""
         sidecars = {stem_of(file).casefold(): file for file in files if suffix_of(file) == "json"}
-        return [
-            Source(printable(file.path), "mesh", (file,), sidecars.get(stem_of(file).casefold()))
-            for file in files
-            if suffix_of(file) in _MESH_SUFFIXES
-        ]
+        sources = []
+        for file in files:
+            if suffix_of(file) in _MESH_SUFFIXES:
+                sidecar = sidecars.get(file.name.casefold()) or sidecars.get(stem_of(file).casefold())
+                sources.append(Source(printable(file.path), "mesh", (file,), sidecar))
+        return sources
 
     def folder_context(self, sources: Sequence[Source], options: ReadOptions) -> str | None:
         """Return the numbering of the numbers in the files' names, which a folder of single teeth may settle."""
@@ -50,8 +53,8 @@ MESHES = Meshes()
 
 
 def _read(source: Source, staged: Staged, numbering_of_names: str | None) -> Scan:
-    from raydent.teeth.crowns.cutting import is_unsegmented_arch
     from raydent.teeth.reading import read_surface
+    from raydent.teeth.segmentation.routing import needs_segmenting
 
     path = staged.files[0]
     try:
@@ -62,15 +65,16 @@ def _read(source: Source, staged: Staged, numbering_of_names: str | None) -> Sca
             numbering=source.options.numbering,
             numbering_of_names=numbering_of_names,
         )
+        is_raw = needs_segmenting(surface)
     except ScanError as error:
         kind = Kind.ARCH if error.reason is Reason.LABEL_COUNT else Kind.UNKNOWN
         return Scan(source.name, kind, error=ScanError(error.reason, printable(f"{path.name}: {error}")))
     return Scan(
         source.name,
-        Kind.TOOTH if surface.is_one_tooth and not is_unsegmented_arch(surface) else Kind.ARCH,
-        SEGMENTED,
+        Kind.TOOTH if surface.is_one_tooth and not is_raw else Kind.ARCH,
+        RAW if is_raw else SEGMENTED,
         surface,
         fingerprint=surface.fingerprint,
         patient=surface.patient,
-        columns={"is_ras": surface.is_ras, "segmented_by": "file"},
+        columns={"is_ras": surface.is_ras, "segmented_by": None if is_raw else "file"},
     )

@@ -155,22 +155,27 @@ def _moved(points: np.ndarray, pose: np.ndarray) -> np.ndarray:
     return points @ pose[:3, :3].T + pose[:3, 3]
 
 
-def write_arch(folder: Path, *, index: int, seed: int) -> list[dict[str, Any]]:
-    """Write a Teeth3DS-style arch, upper for an even `index`. Returns its label rows, `scan` being the file's name."""
+def write_arch(folder: Path, *, index: int, seed: int, first_raw: int) -> list[dict[str, Any]]:
+    """Write an arch, upper for an even `index`, and return its label rows, `scan` being the file's name.
+
+    It is a PLY with a Teeth3DS JSON file or, from the index `first_raw` on, a bare STL.
+    """
     import trimesh
 
     jaw = ("upper", "lower")[index % 2]
     arch = make_arch(jaw, np.random.default_rng([seed, index]))
     folder.mkdir(parents=True, exist_ok=True)
-    trimesh.Trimesh(arch.mesh.vertices, arch.mesh.faces, process=False).export(folder / f"{jaw}.ply")
-    record = {"id_patient": folder.name, "jaw": jaw, "labels": arch.labels.tolist()}
-    (folder / f"{jaw}.json").write_text(json.dumps(record))
+    name = f"{jaw}.ply" if index < first_raw else f"{jaw}.stl"
+    trimesh.Trimesh(arch.mesh.vertices, arch.mesh.faces, process=False).export(folder / name)
+    if index < first_raw:
+        record = {"id_patient": folder.name, "jaw": jaw, "labels": arch.labels.tolist()}
+        (folder / f"{jaw}.json").write_text(json.dumps(record))
     rows = []
     for fdi, pose in arch.tooth_to_scan.items():
         values = [*Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True), *pose[:3, 3]]
         rows.append(
             {
-                "scan": f"{jaw}.ply",
+                "scan": name,
                 "fdi": fdi,
                 **dict(zip(["qw", "qx", "qy", "qz", "x", "y", "z"], values, strict=True)),
             }

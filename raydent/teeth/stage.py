@@ -28,7 +28,6 @@ class PoseStage(Stage):
     modality = MESHES
     takes = SEGMENTED
     tables: ClassVar = {"teeth": TEETH}
-    scan_columns: ClassVar = {"segmented_by": pa.string()}
     journal_columns: ClassVar = {"is_ras": pa.bool_()}
     options: ClassVar = {"pose_model": "starter"}
     model_option = "pose_model"

@@ -66,7 +66,7 @@ def test_every_file_is_accounted_for(mixed):
         **dict.fromkeys([UPPER, LOWER], ("arch", "done", None)),
         **{f"loose/{name}.stl": ("tooth", "done", None) for name in ("=1+1", "<b>x", "16", "caf\\xe9")},
         volume: ("cbct", "done", None),
-        "loose/whole.stl": ("arch", "skipped", "unsegmented"),
+        "loose/whole.stl": ("arch", "done", None),
         "loose/cut.stl": ("unknown", "failed", "unreadable"),
         "loose/Scan.dcm": ("unknown", "skipped", "3shape"),
         "photo.png": ("cbct", "skipped", "needs_spacing"),
@@ -234,15 +234,13 @@ def test_when_nearly_everything_fails_the_run_stops_and_says_why(tmp_path):
 
 def test_a_dry_run_tells_what_a_run_finds_and_writes_nothing(mixed, tmp_path):
     forecast = raydent.annotate(mixed[0], tmp_path / "results", dry_run=True)
-    assert {
-        name: forecast.outcomes[name] for name in ("arch", "tooth", "cbct", "skipped as unsegmented")
-    } == {
-        "arch": 2,
+    assert {name: forecast.outcomes[name] for name in ("arch", "tooth", "cbct", "skipped as 3shape")} == {
+        "arch": 3,
         "tooth": 4,
         "cbct": 1,
-        "skipped as unsegmented": 1,
+        "skipped as 3shape": 1,
     }
-    assert "needs segmenting" in str(forecast) and forecast.core_seconds > 0
+    assert "3Shape" in str(forecast) and forecast.core_seconds > 0
     assert not list(tmp_path.iterdir())
 
 

@@ -311,14 +311,15 @@ def test_what_is_unlike_a_crown_is_flagged(tmp_path, mesh):
 @pytest.mark.parametrize(
     "labels", [None, LABELS * 0, (LABELS > 0) * 1], ids=["none", "all gum", "teeth against gum"]
 )
-def test_an_unsegmented_arch_is_skipped(tmp_path, labels):
+def test_an_arch_whose_teeth_are_not_told_apart_is_segmented(tmp_path, clean_arch, labels):
     vertices, faces = VERTICES, FACES
     if labels is not None and labels.any():  # joined, as a real arch's teeth are
         ends = [np.flatnonzero(fdi == LABELS)[-1] for fdi in FDIS]
         faces = np.vstack([FACES, [[end, end - 1, ends[0]] for end in ends[1:]]])
-    error = refusal(write(tmp_path / "a.ply", vertices, faces, labels))
-    assert (error.reason, error.reason.status) == ("unsegmented", "skipped")
-    assert "segmenting" in error.message and "Teeth3DS" in error.message
+    teeth = estimate_poses(write(tmp_path / "a.ply", vertices, faces, labels))
+    assert teeth["fdi"].to_pylist() == FDIS
+    degrees, millimetres = apart(poses(teeth), poses(clean_arch))
+    assert max(degrees) < RIGHT[0] and max(millimetres) < RIGHT[1]
 
 
 def test_a_3shape_file_is_skipped(tmp_path):

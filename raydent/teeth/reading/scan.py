@@ -1,16 +1,18 @@
-"""Read a mesh file as a surface: an arch if it is segmented, else a single tooth."""
+"""Read a mesh file as a surface: its vertices in millimetres, and its labels if it has any."""
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from raydent.archive import fingerprint
 from raydent.archive.options import MILLIMETRES
-from raydent.errors import Reason, ScanError
+from raydent.errors import Reason, ScanError, UsageError
 from raydent.teeth import numbering as numberings
 from raydent.teeth.crowns.crown import in_millimetres
-from raydent.teeth.reading.formats import read_mesh
+from raydent.teeth.mesh import Mesh
+from raydent.teeth.reading.formats import check_mesh, read_mesh
 from raydent.teeth.reading.segmentation import Segmentation, read_segmentation
 from raydent.teeth.surface import Surface
 
@@ -51,6 +53,28 @@ def read_surface(
         unit=unit,
         is_ras=mesh.is_ras,
         patient=segmentation.patient if segmentation else None,
+        has_note=segmentation.has_note if segmentation else False,
+    )
+
+
+def surface_in_memory(mesh: Any, *, unit: str = "mm") -> Surface:
+    """Take anything with `vertices` and `faces`, such as a Trimesh, or a pair of them, as a surface with no labels.
+
+    >>> surface_in_memory((np.eye(3), [[0, 1, 2]]), unit="cm").vertices[0].tolist()
+    [10.0, 0.0, 0.0]
+    """
+    rule = "A mesh is a path, a Trimesh, or (n, 3) vertices and (m, 3) faces of integers"
+    try:
+        vertices, faces = (mesh.vertices, mesh.faces) if hasattr(mesh, "faces") else mesh
+        vertices = np.asarray(vertices, float)
+        faces = np.asarray(faces)
+    except (TypeError, ValueError):
+        raise UsageError(f"{rule}; got a {type(mesh).__name__}") from None
+    if vertices.shape[1:] != (3,) or faces.shape[1:] != (3,) or faces.dtype.kind not in "iu":
+        raise UsageError(f"{rule}; got {vertices.shape} vertices and {faces.shape} faces of {faces.dtype}")
+    check_mesh(Mesh(vertices, faces))
+    return Surface(
+        in_millimetres(vertices, MILLIMETRES[unit]), faces.astype(np.int64), None, {None: None}, unit=unit
     )
 
 

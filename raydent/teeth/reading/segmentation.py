@@ -20,6 +20,7 @@ class Segmentation:
     """0 or less for gum."""
     implied_numbering: str | None
     patient: str | None = None
+    has_note: bool = False
 
 
 def read_segmentation(mesh: Mesh, sidecar: Path | None) -> Segmentation | None:
@@ -30,16 +31,30 @@ def read_segmentation(mesh: Mesh, sidecar: Path | None) -> Segmentation | None:
 def _from_json(mesh: Mesh, path: Path) -> Segmentation | None:
     if path.stat().st_size > MAX_FILE_BYTES // 10:
         raise ScanError(Reason.TOO_LARGE, f"{path.name} is over the limit of {MAX_FILE_BYTES // 10:,} bytes")
+    return from_teeth3ds(mesh, path.read_bytes(), path.name)
+
+
+def from_teeth3ds(mesh: Mesh, content: bytes, name: str) -> Segmentation | None:
+    """Return the labels in a Teeth3DS JSON file, which messages call `name`, or None if it holds something else."""
     try:
-        record = json.loads(path.read_bytes())
+        record = json.loads(content)
     except (ValueError, RecursionError):
-        raise ScanError(Reason.BAD_LABELS, f"{path.name} is empty, truncated or not JSON") from None
-    if not isinstance(record, dict) or "labels" not in record:
+        raise ScanError(Reason.BAD_LABELS, f"{name} is empty, truncated or not JSON") from None
+    if not isinstance(record, dict) or record.keys().isdisjoint({"labels", "face_labels"}):
         return None  # some other program's notes
-    labels = _whole_numbers(record["labels"], f"`labels` in {path.name}")
+    # Labels of faces are exact, where those of vertices only come near at the margins.
+    key = "face_labels" if "face_labels" in record else "labels"
+    labels = _whole_numbers(record[key], f"`{key}` in {name}")
+    if key == "labels":
+        labels = _per_face(mesh, labels, name)
+    elif len(labels) != len(mesh.faces):
+        raise ScanError(
+            Reason.LABEL_COUNT,
+            f"{name} has {len(labels)} face labels, but the mesh has {len(mesh.faces)} faces",
+        )
     # JSON can spell half a character, which no table can hold.
     patient = str(record.get("id_patient") or "").encode(errors="backslashreplace").decode() or None
-    return Segmentation(_per_face(mesh, labels, path.name), "fdi", patient)
+    return Segmentation(labels, "fdi", patient, has_note=bool(record.get("note")))
 
 
 def _from_arrays(mesh: Mesh) -> Segmentation | None:

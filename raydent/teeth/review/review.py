@@ -18,10 +18,14 @@ class PoseReview(Review):
     flags: ClassVar = {
         "uncertain": "The expected error is over 15°",
         "unusual_shape": "Unlike the crowns that the model learned from",
-        "milk_tooth": "A milk tooth",
+        "milk_tooth": "A milk tooth, by its number or its shape",
         "odd_for_number": "Does not look like the tooth that its number says",
         "off_arch": "Turned far from its neighbours",
         "split_label": "Its label lay in separate pieces",
+        "uncertain_number": "The segmenter is unsure of its number, or of the jaw",
+        "uncertain_margin": "The segmenter is unsure of its outline",
+        "prepared_tooth": "Looks ground down for a crown",
+        "unnumbered_teeth": "Something else in this arch looks like a tooth, and has no number",
         "inside_out": "Its faces were wound inwards, and were turned",
     }
     harmless_flags = ("inside_out",)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raydent.errors import Reason, ScanError
-from raydent.teeth.segmentation.confidence import Calibration
+from raydent.teeth.segmentation.inference.confidence import Calibration
 from raydent.teeth.segmentation.inference.segmenter import segment
 from raydent.teeth.segmentation.network import SegmenterNetworks
 from raydent.teeth.segmentation.preprocess import RawArch
@@ -28,6 +28,7 @@ class SegmentedArch:
     face_fdis: np.ndarray
     """(m,) uint8: the FDI number of each face, in the file's order, or 0 for gum."""
     teeth: list[SegmentedTooth]
+    """In the order of their numbers."""
     flags: tuple[str, ...]
 
 
@@ -53,7 +54,7 @@ class SegmentationModel:
                 number_lead=min(tooth.number_lead, answer.jaw_lead),
                 flags=self.calibration.tooth_flags(tooth, answer),
             )
-            for tooth in answer.teeth
+            for tooth in sorted(answer.teeth, key=lambda tooth: FDI_OF_SLOT[tooth.slot])
         ]
         flags = self.calibration.scan_flags(answer)
         if scan.is_inside_out:

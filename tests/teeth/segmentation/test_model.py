@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from raydent.errors import Reason, ScanError
 from raydent.teeth.phantoms import make_arch
-from raydent.teeth.segmentation.confidence import Calibration, CheckedArch, CheckedTooth
+from raydent.teeth.segmentation.inference.confidence import Calibration, CheckedArch, CheckedTooth
 from raydent.teeth.segmentation.inference.segmenter import Answer, FoundTooth
 from raydent.teeth.segmentation.model import SegmentationModel
 from raydent.teeth.segmentation.preprocess import preprocess

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from raydent.teeth.phantoms import make_arch
-from raydent.teeth.segmentation.confidence import Calibration
+from raydent.teeth.segmentation.inference.confidence import Calibration
 from raydent.teeth.segmentation.network import Sizes
 from raydent.teeth.segmentation.slots import FDI_OF_SLOT, slot_of
 from raydent.teeth.segmentation.training import dataset_rows, dentition

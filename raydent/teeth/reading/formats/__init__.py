@@ -38,13 +38,14 @@ def read_mesh(path: Path) -> Mesh:
         # Only our own wording is passed on: a parser's may quote the header, which may name the patient.
         cause = f": {error}" if isinstance(error, Damaged) else ""
         raise ScanError(Reason.UNREADABLE, f"it is truncated, damaged or not {format_name}{cause}") from None
-    _check(mesh, size)
+    check_count(len(mesh.faces), "faces", file_bytes=size)
+    check_mesh(mesh)
     is_ras = mesh.is_ras or _SLICER_RAS_COMMENT in content[:1024]
     return replace(mesh, fingerprint=fingerprint(content), is_ras=is_ras)
 
 
-def _check(mesh: Mesh, file_bytes: int) -> None:
-    check_count(len(mesh.faces), "faces", file_bytes=file_bytes)
+def check_mesh(mesh: Mesh) -> None:
+    """Raise `ScanError` unless the mesh has faces, which name its vertices, whose coordinates are finite."""
     if not len(mesh.faces):
         raise ScanError(Reason.UNREADABLE, "it has no faces: it is truncated, or a point cloud")
     if mesh.faces.min() < 0 or mesh.faces.max() >= len(mesh.vertices):

@@ -87,7 +87,7 @@ def segment(networks: SegmenterNetworks, scan: RawArch) -> Answer:
         ballots = mean_ballots([view.cell_ballots for view in reading.views])
         is_left = (ballots.tooth_logits > 0) & (clusters.assign(ballots, reading.centres[kept]) == len(kept))
         unnumbered_mm2 += float(cells.areas @ is_left)
-    return Answer(face_fdis, sorted(teeth, key=lambda tooth: tooth.slot), jaw_lead, unnumbered_mm2)
+    return Answer(face_fdis, teeth, jaw_lead, unnumbered_mm2)
 
 
 def _read_jaw(labeller: Labeller, scan_cells: Cells, jaw: Jaw) -> _Reading | None:

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor, nn
 
-from raydent.teeth.segmentation.confidence import Calibration, CheckedArch, CheckedTooth
+from raydent.teeth.segmentation.inference.confidence import Calibration, CheckedArch, CheckedTooth
 from raydent.teeth.segmentation.inference.segmenter import FoundTooth, segment
-from raydent.teeth.segmentation.metrics import Comparison, Match, compare, summarise
 from raydent.teeth.segmentation.network import SegmenterNetworks
 from raydent.teeth.segmentation.preprocess import preprocess
+from raydent.teeth.segmentation.review.metrics import Comparison, Match, compare, summarise
 from raydent.teeth.segmentation.slots import FDI_OF_SLOT
 from raydent.teeth.segmentation.training import dataset_rows, scanning
 from raydent.teeth.segmentation.training.batches import training_batch

@@ -1,0 +1,1 @@
+"""Segmentations as labels and as exports, and their comparison."""
