@@ -96,31 +96,24 @@ class Comparer:
         """For a row with no proposal, take the item as it is now for what its reviewer saw."""
         shown = [(row, item) for item in state.items if (row := state.row_of(item) or item.model_row)]
         found = self._corrections.find(state.record, edit.value, [row for row, _ in shown])
-        if found is None:
-            edit.is_changed = not is_blank(edit.value, self._corrections)
-            edit.seen = None
-        else:
+        edit.is_changed = not is_blank(edit.value, self._corrections)
+        if found:
             edit.item = next(item for row, item in shown if row is found)
-            edit.is_changed = not any(
-                self._take_if_rounded(edit, known) for known in (found, *edit.item.states())
-            )
-            edit.seen = edit.seen or self._values_of(found)
-        if (
-            edit.is_changed
-            and not edit.is_own
-            and edit.mark is not Mark.YES
-            and not self._is_of_this_model(edit)
-        ):
+            # A row that is only the rounding of any state of its item is a copy of that state.
+            same = [known for known in (found, *edit.item.states()) if self._unrounded(edit, known)[1]]
+            seen = same[0] if same else found
+            edit.is_changed = not same
+            edit.seen = self._values_of(seen)
+            edit.value = self._unrounded(edit, seen)[0]
+        is_vouched_for = edit.is_own or edit.mark is Mark.YES
+        if edit.is_changed and not is_vouched_for and not self._is_of_this_model(edit):
             raise UnusableEdit(OTHER_MODEL)
 
-    def _take_if_rounded(self, edit: Edit, known: Row) -> bool:
-        """If the row is only a rounding of a known state of its item, take that as what was seen."""
+    def _unrounded(self, edit: Edit, known: Row) -> tuple[Row, bool]:
+        """Return the row with any rounding of a known state undone, and whether that is all that differs."""
         values, tolerances = self._edits.values[None, edit.row], self._edits.tolerances[None, edit.row]
         exact, is_same = unrounded(values, numbers_of(known, self._corrections), tolerances)
-        if is_same[0]:
-            edit.seen = self._values_of(known)
-            edit.value = self.as_row(edit.row, exact[0].tolist())
-        return bool(is_same[0])
+        return self.as_row(edit.row, exact[0].tolist()), bool(is_same[0])
 
     def _is_of_this_model(self, edit: Edit) -> bool:
         """Say whether a row can be the present model's answer, going by the certainty that it states."""
@@ -137,7 +130,8 @@ class Comparer:
         """Return the number that the row had. Where that is not recorded, it may be any that the item has had."""
         if edit.proposal and edit.proposal.number is not None:
             return int(edit.proposal.number) if edit.proposal.number.isdecimal() else None
-        known = [row[column] for row in edit.item.states() if column in row] if edit.item else []
+        rows = [*edit.item.states(), *(decision.value for decision in edit.item.history)] if edit.item else []
+        known = [row[column] for row in rows if row and column in row]
         return edit.value[column] if edit.value[column] in known or not known else known[-1]
 
     def _values_of(self, row: Row) -> Row:

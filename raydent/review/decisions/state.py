@@ -35,7 +35,7 @@ class Item:
         """Return every row that has stood for this item, by any of which a reviewer may know it."""
         rows = [self.model_row]
         for decision in self.history:
-            rows += [decision.seen, decision.value]
+            rows += [decision.seen] if decision.aspect == NUMBER else [decision.seen, decision.value]
         return [row for row in rows if row]
 
 
