@@ -3,6 +3,7 @@
 python -m benchmarks.scale meshes 30000 300000 [--tiny-model]
 python -m benchmarks.scale slices 100000
 python -m benchmarks.scale publish 4000000
+python -m benchmarks.scale decisions 1000000
 python -m benchmarks.scale commands 10000 100000
 
 Archives are hard links to a few generated scans; nothing is cached between scans. With --tiny-model the
@@ -29,6 +30,7 @@ from raydent.implants.reading import read_volume, write_dicom
 from raydent.implants.volume import Volume
 from raydent.results import journal, schemas
 from raydent.results.folder import Results
+from raydent.review.decisions.log import DecisionLog
 from raydent.teeth.phantoms import make_crown_mesh
 from raydent.teeth.poses.rows import POSE_COLUMNS
 
@@ -145,6 +147,36 @@ def publish(folder: Path, count: int) -> None:
     expect_rows(folder / "results", "teeth", batches * len(teeth.values) + len(real["teeth"]))
 
 
+def decisions(folder: Path, count: int) -> None:
+    """One arch has every tooth moved. Its record and its decisions are copied, each copy with content of its own."""
+    archive, results = folder / "archive", Results(str(folder / "results"))
+    raydent.phantoms(archive, arches=1, volumes=0)
+    raydent.annotate(archive, results.url)
+    moved = results.table("teeth", ["scan", "label", *POSE_COLUMNS]).to_pandas()
+    moved.assign(x=moved["x"] + 1).to_csv(folder / "moved.csv", index=False)
+    raydent.annotate(archive, results.url, corrections=folder / "moved.csv")
+    log, real = DecisionLog(results), next(journal.Journal(results).read())
+    of_one = log.table
+
+    def copies(rows: pa.Table, numbers: range) -> pa.Table:
+        repeated = rows.take(np.tile(np.arange(len(rows)), len(numbers)))
+        each = np.repeat(numbers, len(rows)).tolist()
+        names = pa.array(f"patient{number}/upper.ply" for number in each)
+        contents = pa.array(f"s{number:08x}-{number:032x}-{number:016x}" for number in each)
+        changed = {"source": names, "scan": names, "fingerprint": contents}
+        return pa.table({name: changed.get(name, repeated[name]) for name in rows.column_names})
+
+    arches = -(-count // len(of_one))
+    for first in range(0, arches, 1000):
+        numbers = range(first, min(first + 1000, arches))
+        journal.append(results, 1, copies(real, numbers))
+        log.append(copies(of_one, numbers))
+    timed(f"{count:,} decisions", count, "annotate", archive, results.url)
+    expect_rows(folder / "results", "decisions", (arches + 1) * len(of_one))
+    if not results.table("teeth", ["reviewed"])["reviewed"].to_numpy().all():
+        raise SystemExit("some teeth are not published as reviewed")
+
+
 def commands(folder: Path, count: int) -> None:
     """One patient's lone crowns are annotated, and their answers copied to stand for the other patients'."""
     archive, results, rng = (
@@ -182,7 +214,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["meshes", "slices", "publish", "commands"])
+    parser.add_argument("what", choices=["meshes", "slices", "publish", "decisions", "commands"])
     parser.add_argument("counts", type=int, nargs="+")
     parser.add_argument("--tiny-model", action="store_true")
     options = parser.parse_args()
@@ -191,9 +223,9 @@ def main() -> None:
             meshes(Path(folder), options.counts, tiny=options.tiny_model)
         else:
             for count in options.counts:
-                {"slices": slices, "publish": publish, "commands": commands}[options.what](
-                    Path(folder), count
-                )
+                {"slices": slices, "publish": publish, "decisions": decisions, "commands": commands}[
+                    options.what
+                ](Path(folder), count)
 
 
 if __name__ == "__main__":
