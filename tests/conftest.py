@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -49,3 +50,31 @@ def format_1(tmp_path):
         if "/FIXTURE" in (text := path.read_text()):
             path.write_text(text.replace("/FIXTURE", str(folder)))
     return folder
+
+
+@pytest.fixture(scope="session")
+def _reader():
+    from raydent.scans.isolation import Reader
+
+    reader = Reader()
+    end, reader.close = reader.close, lambda: None
+    yield reader
+    end()
+
+
+@pytest.fixture
+def in_process(_reader, monkeypatch):
+    """Run the workers of `annotate` and `prepare` here, with one reader process and no pictures, to save seconds."""
+    from raydent.pipelines.cluster import batches, capacity, connection
+
+    def run_here(tasks, steps, attach=list):
+        [step] = steps
+        yield step.build()(attach(list(tasks)))
+
+    for module in ("annotate.workers", "prepare.sharding"):
+        monkeypatch.setattr(f"raydent.pipelines.{module}.Reader", lambda **_: _reader)
+    monkeypatch.setattr("raydent.review.report.run.pictures_for", lambda *_, **__: {})
+    monkeypatch.setattr(connection, "connect", lambda *_, **__: nullcontext("private"))
+    monkeypatch.setattr(capacity, "uses_gpus", lambda device: False)
+    monkeypatch.setattr(capacity, "require", lambda *_: None)
+    monkeypatch.setattr(batches, "run", run_here)
