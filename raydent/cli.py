@@ -13,7 +13,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from raydent import api
 from raydent.errors import RaydentError, UsageError
-from raydent.review.text import for_terminal
+from raydent.plain_text import lines_for_terminal
 
 # On a command line a path is text: a Path would lose a slash of s3://.
 _AS_TEXT: dict[Any, Any] = {api.Place: str, api.Place | None: str | None, str | float | None: str | None}
@@ -33,7 +33,7 @@ def _register(function: Callable[..., Any], *, with_json: bool = False) -> None:
     def command(*arguments: Any, **options: Any) -> int:
         as_json = options.pop("json", False)
         summary = function(*arguments, **options)
-        print(json.dumps(summary, indent=1) if as_json else for_terminal(str(summary)))
+        print(json.dumps(summary, indent=1) if as_json else lines_for_terminal(str(summary)))
         return 3 if getattr(summary, "failed", 0) else 0
 
     parameters = [
@@ -79,7 +79,7 @@ def run(arguments: list[str]) -> int:
     except CycloptsError:
         return 2
     except (RaydentError, OSError) as error:
-        print(for_terminal(f"raydent: {error}"), file=sys.stderr)
+        print(lines_for_terminal(f"raydent: {error}"), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         print("raydent: interrupted; the same command goes on from here", file=sys.stderr)

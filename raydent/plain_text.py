@@ -22,6 +22,11 @@ def for_terminal(text: str) -> str:
     )
 
 
+def lines_for_terminal(text: str) -> str:
+    """As `for_terminal`, but keep the line breaks."""
+    return "\n".join(map(for_terminal, text.split("\n")))
+
+
 def for_markdown(text: str) -> str:
     r"""Escape HTML, Markdown and control characters. Line breaks are kept.
 

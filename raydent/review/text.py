@@ -1,19 +1,10 @@
 """Plain-text pieces of the commands' summaries."""
 
-import re
 from collections.abc import Mapping, Sequence
 
+from raydent.plain_text import for_terminal
+
 _EXAMPLES = 3
-_CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-
-
-def for_terminal(text: str) -> str:
-    r"""Spell out control codes, which a file's name may hold and a terminal would obey.
-
-    >>> print(for_terminal("a\x1b[2J.stl"))
-    a\x1b[2J.stl
-    """
-    return _CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], text)
 
 
 def named_counts(groups: Mapping[str, Sequence[str]]) -> list[str]:

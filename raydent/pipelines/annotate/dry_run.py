@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from raydent.archive.patients import PatientCount, Patients
 from raydent.pipelines.annotate.plan import Plan
+from raydent.plain_text import lines_for_terminal
 from raydent.results.journal import Journal
-from raydent.review.text import columns, for_terminal
+from raydent.review.text import columns
 from raydent.scans.chain import Chain
 from raydent.scans.isolation import Reader
 from raydent.scans.reading import Reading
@@ -63,7 +64,7 @@ class Forecast:
             lines.append(
                 f"Time: about {duration} on {self.cpus} core(s) like this one, once Ray has started."
             )
-        return for_terminal("\n".join([*lines, "Nothing was written."]))
+        return lines_for_terminal("\n".join([*lines, "Nothing was written."]))
 
 
 def forecast(plan: Plan, *, cpus: int | None) -> Forecast:

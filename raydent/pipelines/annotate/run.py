@@ -14,13 +14,14 @@ from raydent.pipelines.annotate import upgrade
 from raydent.pipelines.annotate.counts import RunCounts
 from raydent.pipelines.annotate.plan import Plan
 from raydent.pipelines.annotate.publishing import publish_all, refuse_early
+from raydent.plain_text import lines_for_terminal
 from raydent.results.folder import REPORT
 from raydent.results.journal import Journal
 from raydent.review.decisions.importing import Import
 from raydent.review.decisions.log import DecisionLog
 from raydent.review.report.overview import Overview, overview_of
 from raydent.review.report.run import write_report
-from raydent.review.text import for_terminal, named_counts
+from raydent.review.text import named_counts
 from raydent.scans import models
 from raydent.scans.tasks import Task
 from raydent.stages.registry import stages
@@ -174,7 +175,7 @@ def _nearly_all_fail(counts: RunCounts) -> bool:
 
 def _why_stopped(counts: RunCounts, *, left: int) -> str:
     reason, count = counts.reasons.most_common(1)[0]
-    return for_terminal(
+    return lines_for_terminal(
         f"Stopped early, with {left:,} scans not tried, since {counts.statuses['failed']:,} of the first "
         f"{counts.statuses.total():,} failed; {count:,} as {reason}, such as {counts.examples[reason]}. "
         "Mend that, or pass --retry-failed to go through them all"

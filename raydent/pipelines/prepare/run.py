@@ -17,7 +17,8 @@ from raydent.pipelines.cluster import batches, capacity, connection
 from raydent.pipelines.prepare.plan import Plan
 from raydent.pipelines.prepare.sharding import Sharded, Sharder, Sharding
 from raydent.pipelines.progress import progress
-from raydent.review.text import for_terminal, named_counts
+from raydent.plain_text import lines_for_terminal
+from raydent.review.text import named_counts
 from raydent.stages.registry import stage_named
 from raydent.training import dataset
 
@@ -45,7 +46,7 @@ class Prepared:
         lines = [f"{samples} of {sum(self.patients.values()):,} patients ({splits})", str(self.patient_count)]
         if self.left_out:
             lines += [f"Left out, and listed in {_LEFT_OUT}:", *named_counts(self.left_out)]
-        return for_terminal("\n".join([*lines, f"Saved in {self.dataset}"]))
+        return lines_for_terminal("\n".join([*lines, f"Saved in {self.dataset}"]))
 
 
 def prepare(

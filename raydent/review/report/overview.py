@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raydent.archive.patients import PatientCount
+from raydent.plain_text import lines_for_terminal
 from raydent.results.folder import Results
 from raydent.review.answers import reviewed_stages
-from raydent.review.text import for_terminal
 
 _EXAMPLES = 20
 
@@ -71,7 +71,7 @@ class Overview:
             )
         if self.not_scans:
             lines.append(f"Not scans: {self.not_scans:,} file(s)")
-        return for_terminal("\n".join(lines))
+        return lines_for_terminal("\n".join(lines))
 
 
 def overview_of(results: Results, *, not_scans: int) -> Overview:
