@@ -1,12 +1,12 @@
 """Read NRRD and MetaImage with ITK, after checking that the data is as long as the header claims."""
 
 import math
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
+from raydent.archive import scratch
 from raydent.errors import Reason, ScanError
 from raydent.implants.reading.compression import ZLIB_OR_GZIP, gunzipped_size, inflated_size
 from raydent.implants.reading.guards import check_shape, cut_short
@@ -29,11 +29,11 @@ def read_metaimage(path: Path) -> StoredVolume:
 
 def _read(path: Path, header: TextHeader, image_io: str) -> StoredVolume:
     # ITK gets links, because SimpleITK aborts the process on a path that is not UTF-8.
-    with tempfile.TemporaryDirectory() as folder:
-        link = Path(folder, "header")
+    with scratch.folder() as folder:
+        link = folder / "header"
         link.symlink_to(path.absolute())
         if header.data_file != path:
-            Path(folder, header.data_file.name).symlink_to(header.data_file.absolute())
+            (folder / header.data_file.name).symlink_to(header.data_file.absolute())
         reader = sitk.ImageFileReader()
         reader.SetImageIO(image_io)
         reader.SetFileName(str(link))

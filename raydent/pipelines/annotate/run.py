@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
 
-from raydent.archive import storage
+from raydent.archive import scratch, storage
 from raydent.archive.lock import Lock
 from raydent.archive.output_folders import claimed
 from raydent.errors import RaydentError
@@ -76,6 +76,7 @@ def annotate(plan: Plan, given: Import | None, machines: Machines, *, reviewer: 
         from raydent.pipelines.cluster.connection import check_cpus
 
         check_cpus(machines.address, machines.cpus)
+    scratch.clear_abandoned()
     if plan.prunes and not plan.missing(entries := Journal(results).entries()):
         refuse_early(plan, entries)
 
@@ -149,8 +150,8 @@ def _answer(plan: Plan, tasks: list[Task], run: str, lock: Lock, machines: Machi
 
     total = RunCounts()
     log = plan.results.path("runs", f"{run}.log")
-    with connection.connect(machines.address, log=log, cpus=machines.cpus) as scratch:
-        if scratch is None:
+    with connection.connect(machines.address, log=log, cpus=machines.cpus) as private_folder:
+        if private_folder is None:
             capacity.require_shared(
                 [*plan.archive.sample_paths(), lock.url, *models.own_models(plan.settings)]
             )

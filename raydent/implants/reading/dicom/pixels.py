@@ -4,10 +4,8 @@ pydicom decodes uncompressed pixels, Pillow baseline JPEG, and the GDCM inside S
 """
 
 import io
-import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
-from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -16,6 +14,7 @@ import SimpleITK as sitk
 from pydicom import Dataset, FileMetaDataset, encaps, uid
 from pydicom.pixels import get_decoder
 
+from raydent.archive import scratch
 from raydent.implants.reading.dicom.codestream import coded_size
 from raydent.implants.reading.dicom.headers import Image, PixelFormat
 from raydent.implants.reading.guards import cut_short, parsing
@@ -116,8 +115,8 @@ def _decode_with_gdcm(images: list[Image]) -> Iterator[np.ndarray]:
     while batch := list(islice(named_frames, batch_size)):
         names, frames = zip(*batch, strict=True)
         name = names[0] if names[0] == names[-1] else f"a file from {names[0]} to {names[-1]}"
-        with parsing(name, _KIND), tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "frames.dcm")
+        with parsing(name, _KIND), scratch.folder() as folder:
+            path = folder / "frames.dcm"
             low_bits = _coded_low_bits(pixel_format, frames[0])
             _bare_dataset(pixel_format, frames, low_bits).save_as(path, enforce_file_format=True)
             pixels = sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="GDCMImageIO"))
