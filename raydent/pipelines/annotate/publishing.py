@@ -53,7 +53,7 @@ def publish_all(
                 del entries[source]
     is_pruned = plan.prunes and refusal is None
 
-    results.remember(plan.settings.model_copy(update={"decision_files": list(log.files)}))
+    results.remember(plan.settings.model_copy(update={"decision_files": log.names}))
     applier = Applier(log)
 
     def finish(records: pa.Table) -> Iterator[tuple[pa.Table, pa.Table]]:

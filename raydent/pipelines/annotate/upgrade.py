@@ -43,5 +43,5 @@ def write(results: Results, settings: Settings, log: DecisionLog) -> None:
     before = results.settings()
     if before and before.format_version == 1:
         log_corrections(results, log)
-    results.remember(settings.model_copy(update={"decision_files": list(log.files)}))
+    results.remember(settings.model_copy(update={"decision_files": log.names}))
     storage.remove(results.path(format_1.CORRECTIONS))

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import cached_property
 from typing import Self
 
 import pyarrow as pa
@@ -24,7 +25,7 @@ NUMBER = "number"
 WHOLE_SCAN = "whole_scan"
 """The aspect of a decision that a scan has no items but those that were decided on."""
 
-_SCANS_AT_ONCE = 2000
+_SCANS_AT_ONCE = 1000
 _READ_THREADS = 16
 
 
@@ -79,9 +80,13 @@ class DecisionLog:
 
     def __init__(self, results: Results) -> None:
         self._folder = results.path(FOLDER)
-        names = [name for name in storage.names_in(self._folder) if name.endswith(".parquet")]
+        self.names = [name for name in storage.names_in(self._folder) if name.endswith(".parquet")]
+
+    @cached_property
+    def files(self) -> dict[str, pa.Table]:
+        """Each file's decisions, by its name. They are read on first use."""
         with ThreadPoolExecutor(_READ_THREADS) as pool:
-            self.files = dict(zip(names, pool.map(self._read_file, names), strict=True))
+            return dict(zip(self.names, pool.map(self._read_file, self.names), strict=True))
 
     @property
     def table(self) -> pa.Table:
@@ -98,20 +103,29 @@ class DecisionLog:
         """Replace one file in a single step. That is only for forgetting a patient, and for upgrading format 1."""
         storage.write_parquet(storage.join(self._folder, name), decisions)
         self.files[name] = decisions
+        self.names = list(self.files)
 
     def with_decisions(self, records: pa.Table) -> Iterator[list[tuple[Row, list[Decision]]]]:
         """Yield lists of the `records`, each with the decisions on its content."""
-        relevant = self._about(self.table, records)
+        decisions = self.table
+        # Whole numbers are quicker than text to look up again for each list.
+        contents = pc.unique(records["fingerprint"])
+        of_decisions, of_records = (
+            pc.index_in(each["fingerprint"], contents) for each in (decisions, records)
+        )
         for start in range(0, len(records), _SCANS_AT_ONCE):
-            some = records.slice(start, _SCANS_AT_ONCE)
+            wanted = of_records.slice(start, _SCANS_AT_ONCE).combine_chunks()
             by_fingerprint = defaultdict(list)
-            for row in self._about(relevant, some).to_pylist():
+            for row in decisions.filter(pc.is_in(of_decisions, wanted)).to_pylist():
                 by_fingerprint[row["fingerprint"]].append(Decision.from_row(row))
-            yield [(record, by_fingerprint[record["fingerprint"]]) for record in some.to_pylist()]
+            some = records.slice(start, _SCANS_AT_ONCE).to_pylist()
+            yield [(record, by_fingerprint[record["fingerprint"]]) for record in some]
 
-    @staticmethod
-    def _about(decisions: pa.Table, records: pa.Table) -> pa.Table:
-        return decisions.filter(pc.is_in(decisions["fingerprint"], records["fingerprint"].combine_chunks()))
+    def remove_unfinished_files(self) -> None:
+        """Remove what writers that were killed have left, which may name patients."""
+        for name in storage.names_in(self._folder):
+            if name.endswith(storage.PARTIAL):
+                storage.remove(storage.join(self._folder, name))
 
     def _read_file(self, name: str) -> pa.Table:
         url = storage.join(self._folder, name)

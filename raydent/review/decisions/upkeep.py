@@ -67,6 +67,7 @@ def refusal_to_erase(log: DecisionLog, kept: pa.Table) -> UsageError | None:
 
 def forget(log: DecisionLog, kept: pa.Table) -> None:
     """Erase the decisions on scans that are gone, and the old names of those that were renamed or copied."""
+    log.remove_unfinished_files()
     for name, decisions in list(log.files.items()):
         if pc.all(_is_in(decisions, kept, "scan"), min_count=0).as_py():
             continue
