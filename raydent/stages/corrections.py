@@ -1,5 +1,6 @@
 """How reviewers' decisions are matched to a stage's items, and what they do to its tables."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
@@ -61,6 +62,11 @@ class Corrections(ABC):
     @abstractmethod
     def tables(self, record: Row, rows: list[Row]) -> dict[str, list[Row]]:
         """Return the scan's rows by table, given its items as they are after the decisions."""
+
+    def nearest(self, record: Row, row: Row, items: list[Row]) -> Row | None:
+        """Return the one of `items` that is at the least `distance` from a row, if any could be the same item."""
+        near = [item for item in items if math.isfinite(self.distance(record, row, item))]
+        return min(near, key=lambda item: self.distance(record, row, item), default=None)
 
     def to_markup(self, row: Row) -> Row:
         """Return an item's Slicer markup, with `points` in place of its control points.

@@ -37,8 +37,7 @@ class SiteCorrections(Corrections):
     def find(self, record: Row, row: Row, items: list[Row]) -> Row | None:
         if any(row[name] is None for name in "xyz"):
             return next((item for item in items if str(item["site"]) == row["site"]), None)
-        near = [item for item in items if math.isfinite(self.distance(record, row, item))]
-        return min(near, key=lambda item: self.distance(record, row, item), default=None)
+        return self.nearest(record, row, items)
 
     def as_exported(self, table: Table) -> Table:
         sites = read_implant_labels(table)  # which also refuses a faulty table

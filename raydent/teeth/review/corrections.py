@@ -37,9 +37,12 @@ class PoseCorrections(Corrections):
         return gap_mm if gap_mm < _SAME_TOOTH_MM else math.inf
 
     def find(self, record: Row, row: Row, items: list[Row]) -> Row | None:
-        """The label comes first, since the reviewer may have corrected the FDI number."""
+        """The place comes first where the segmenter may have misnumbered. Then the label, as `fdi` may be edited."""
         if record.get("kind") == Kind.TOOTH and items:
             return items[0]
+        is_placed = record.get("segmented_by") == "raydent" and None not in point_of(row)
+        if is_placed and (nearest := self.nearest(record, row, items)):
+            return nearest
         matches = (
             item for name in ("label", "fdi") for item in items if row[name] and item[name] == row[name]
         )
