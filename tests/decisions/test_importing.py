@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 import raydent
 from raydent import UsageError
 from tests.decisions.clinic import AXIS, HEAD, LOWER, POSE, RELEASED, UPPER, Clinic, clear, move, noted
-from tests.review.exports import markups, save_as_slicer, write_csv
+from tests.review.exports import markups, read_csv, save_as_slicer, write_csv
 
 BETWEEN_THE_SITES = (-20.0, 5.0, -38.0)
 
@@ -40,6 +40,7 @@ def test_in_a_conflict_the_newer_export_stands_and_the_conflict_is_named(clinic,
     [conflict] = noted(clinic.take(second, reviewer="Ben"), "conflict")
     assert conflict.startswith(f"{UPPER}, tooth 11") and "Ana" in conflict
     assert clinic.tooth(11)["x"] == expected
+    assert [row["about"] for row in read_csv(clinic.results / "import-notes.csv")] == [conflict]
 
 
 def test_a_decision_says_who_when_what_and_why(clinic):
@@ -235,6 +236,18 @@ def test_that_a_scan_has_no_site_is_confirmed_becomes_a_label_and_outlives_the_m
     assert no_site.annotate(ird=False, redo=True).tried == 1
     assert not no_site.rows("implants")
     assert raydent.evaluate(no_site.results, no_site.results)["implants"]["false_sites"] == 2
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("adds_later", [True, False])
+def test_no_site_against_an_added_one_is_a_conflict(no_site, order, adds_later):
+    confirming, adding = [no_site.export(), no_site.export()][:: 1 if adds_later else -1]
+    confirming.tables["implants"][0]["reviewed"] = "yes"
+    adding.add_site(BETWEEN_THE_SITES)
+    first, second = [confirming, adding][::order]
+    no_site.take(first)
+    assert noted(no_site.take(second), "conflict")
+    assert len(no_site.rows("implants")) == adds_later
 
 
 def test_rejected_sites_still_count_against_the_model(clinic):

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raydent.archive import storage, tables
 from raydent.archive.lock import Lock
 from raydent.archive.patients import Patients
 from raydent.errors import UsageError
 from raydent.pipelines.annotate.plan import Plan
+from raydent.results.folder import Results
 from raydent.results.journal import Entry, Journal
 from raydent.results.publish import publish, remove_unused_attachments
 from raydent.review.decisions import format_1, upkeep
@@ -17,6 +19,8 @@ from raydent.review.decisions.applying import Applier
 from raydent.review.decisions.importing import Import, log_import
 from raydent.review.decisions.log import DecisionLog
 from raydent.stages.labelling import LeftOut
+
+IMPORT_NOTES = "import-notes.csv"
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,9 @@ def publish_all(
     format_1.widen_fingerprints(log, scans)
     imported, notes = log_import(given, log, journal, entries, scans, reviewer) if given else (None, {})
 
+    if given:
+        _write_import_notes(results, notes)
+
     gone, refusal = plan.gone(entries), None
     if plan.prunes:
         kept = _without(scans, gone)
@@ -48,6 +55,8 @@ def publish_all(
             lock.check()
             upkeep.forget(log, kept)
             _forget_statements(plan)
+            if gone:
+                storage.remove(results.path(IMPORT_NOTES))
             scans = kept
             for source in gone:
                 del entries[source]
@@ -80,6 +89,15 @@ def refuse_early(plan: Plan, entries: Mapping[str, Entry]) -> None:
     scans = _scans(plan, Journal(plan.results), entries)
     if refusal := _refusal(plan, DecisionLog(plan.results), _without(scans, plan.gone(entries))):
         raise refusal
+
+
+def _write_import_notes(results: Results, notes: LeftOut) -> None:
+    """List every conflict and unused row of the last import, since the summary names only the first few."""
+    rows = [{"note": cause, "about": name} for cause, names in notes.items() for name in names]
+    if rows:
+        tables.write_csv(results.path(IMPORT_NOTES), pa.Table.from_pylist(rows))
+    else:
+        storage.remove(results.path(IMPORT_NOTES))
 
 
 def _refusal(plan: Plan, log: DecisionLog, kept: pa.Table) -> UsageError | None:

@@ -13,7 +13,7 @@ from raydent.errors import RaydentError
 from raydent.pipelines.annotate import upgrade
 from raydent.pipelines.annotate.counts import RunCounts
 from raydent.pipelines.annotate.plan import Plan
-from raydent.pipelines.annotate.publishing import publish_all, refuse_early
+from raydent.pipelines.annotate.publishing import IMPORT_NOTES, publish_all, refuse_early
 from raydent.plain_text import lines_for_terminal
 from raydent.results.folder import REPORT
 from raydent.results.journal import Journal
@@ -62,7 +62,9 @@ class Annotated:
             else "No scan needed work."
         ]
         if self.imported is not None:
-            lines.append(f"Logged {self.imported:,} new decision(s).")
+            lines.append(
+                f"Logged {self.imported:,} new decision(s). Any conflict or unused row is in {IMPORT_NOTES}."
+            )
         lines.append(str(self.overview))
         if self.notes:
             lines += ["Notes:", *named_counts(self.notes)]
