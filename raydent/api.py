@@ -79,6 +79,10 @@ def annotate(
         device: Where the networks run. `auto` uses GPUs if the cluster has any now; `cuda` asks for them.
         address: The Ray cluster to join. Without it, or RAY_ADDRESS, a private Ray is started here.
         cpus: The size of the private Ray. By default all of this machine's.
+
+    Example:
+        >>> annotate("archive", "new-results").overview.done
+        {'arch': 4, 'cbct': 1}
     """
     from raydent.pipelines.annotate.plan import Switches, make_plan
     from raydent.review.decisions.importing import read_import
@@ -117,6 +121,10 @@ def evaluate(
             or one of Teeth3DS JSON files at the scans' paths.
         pose_direction: Which way the labels' poses map.
         axes: The labels' axes in terms of ours, such as `-y,x,z` or `13:x,y,z 24:-x,-y,z`.
+
+    Example:
+        >>> evaluate("results", "archive/teeth.csv")["teeth"]["flips"]
+        0
     """
     from raydent.review.evaluation.run import evaluate
     from raydent.stages.labelling import Convention
@@ -144,6 +152,10 @@ def export(
         share: Queue every flagged answer, then the least certain ones, up to this share of all answers.
             By default 0.15.
         scan: Only this scan, named as in the results. It may be repeated.
+
+    Example:
+        >>> export("results", "exported", scan=["mouth-0-0000/upper.ply"]).counts["scans"]
+        1
     """
     from raydent.pipelines.export import export
     from raydent.review.queue import SHARE
@@ -158,7 +170,12 @@ def export(
 
 
 def draw(results: Place, scan: str) -> "Image":
-    """Return one scan with its answer drawn in, as a Pillow image, which a notebook shows. No Ray is started."""
+    """Return one scan with its answer drawn in, as a Pillow image, which a notebook shows. No Ray is started.
+
+    Example:
+        >>> draw("results", "mouth-0-0000/upper.ply").mode
+        'RGB'
+    """
     from raydent.results.folder import Results
     from raydent.review.report.pictures import draw
 
@@ -202,6 +219,10 @@ def prepare(
         spacing: Millimetres a voxel, as 0.3 or 0.3x0.3x0.5, for scans that record none.
         address: The Ray cluster to join. Without it, or RAY_ADDRESS, a private Ray is started here.
         cpus: The size of the private Ray. By default all of this machine's.
+
+    Example:
+        >>> sorted(prepare("archive", "archive/teeth.csv", "new-dataset").patients)
+        ['train', 'validation']
     """
     from raydent.archive.output_folders import require_writable
     from raydent.pipelines.prepare.plan import make_plan
@@ -233,6 +254,11 @@ def train(
         address: The Ray cluster to join. Without it, or RAY_ADDRESS, a private Ray is started here.
         cpus: The size of the private Ray. By default all of this machine's.
         settings: More overrides, as Python values.
+
+    Example:
+        >>> trained = train("jobs/tpnet-finetune.yaml", dataset="dataset", output="model", epochs=1, batch_size=8)
+        >>> trained.metrics["flipped_share"]
+        0.0
     """
     from raydent.pipelines.train.run import train
 
@@ -252,6 +278,11 @@ def tune(
         address: The Ray cluster to join. Without it, or RAY_ADDRESS, a private Ray is started here.
         cpus: The size of the private Ray. By default all of this machine's.
         settings: More overrides, as Python values.
+
+    Example:
+        >>> short = {"dataset": "dataset", "output": "search", "epochs": 1, "batch_size": 8}
+        >>> list(tune("jobs/tune-backbone.yaml", "search.seeds=1", **short).best)
+        ['model.backbone']
     """
     from raydent.pipelines.tune.run import tune
 
@@ -276,6 +307,10 @@ def phantoms(
         volumes: How many CBCT patients.
         seed: The same seed gives the same scans.
         for_training: Write each CBCT patient in a form that is cheaper to make than a whole DICOM series.
+
+    Example:
+        >>> phantoms("generated", arches=2, volumes=0).arches
+        2
     """
     from raydent.pipelines.phantoms import phantoms
 
@@ -317,6 +352,10 @@ def estimate_poses(
     """Return one mesh's rows of the `teeth` table, with no Ray started.
 
     An arch with no labels is segmented first. Raises `ScanError` if the mesh has no answer.
+
+    Example:
+        >>> estimate_poses("archive/mouth-0-0000/upper.ply")["fdi"].to_pylist()[:3]
+        [11, 12, 13]
     """
     from raydent.archive.options import parse_options
     from raydent.pipelines.single import table_of_one
@@ -343,6 +382,10 @@ def locate_implants(
     """Return one CBCT scan's rows of the `implants` table, with no Ray started.
 
     Raises `ScanError` if it has no answer. `path` is a volume file, a DICOM folder, or any slice of one.
+
+    Example:
+        >>> locate_implants("archive/head-0-0000/cbct")["jaw"].to_pylist()
+        ['lower']
     """
     from raydent.archive.options import parse_options
     from raydent.pipelines.single import table_of_one

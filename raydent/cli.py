@@ -41,13 +41,14 @@ def _register(function: Callable[..., Any], *, with_json: bool = False) -> None:
         for each in inspect.signature(function).parameters.values()
         if each.kind is not each.VAR_KEYWORD
     ]
+    command.__doc__ = (inspect.getdoc(function) or "").partition("\n\nExample:")[0]
     if with_json:
         parameters.append(
             _as_option(
                 inspect.Parameter("json", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=bool)
             )
         )
-        command.__doc__ = f"{inspect.getdoc(function)}\n    json: Print every figure as JSON."
+        command.__doc__ += "\n    json: Print every figure as JSON."
     vars(command).update(__signature__=inspect.Signature(parameters))
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     app.command(command)
