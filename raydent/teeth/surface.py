@@ -24,6 +24,8 @@ class Surface:
     patient: str | None = None
     flags: Mapping[int | None, tuple[str, ...]] = field(default_factory=dict)
     """By label, the segmenter's doubts about a tooth."""
+    is_from_segmenter: bool = False
+    """The labels are a model's, so a tooth's number may be wrong."""
     has_note: bool = False
     """Its label file has a `note`, which says that the numbers are in doubt."""
 

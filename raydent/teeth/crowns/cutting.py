@@ -17,6 +17,7 @@ class Crowns(NamedTuple):
     crowns: list[Crown]
     advice: str | None
     """What the user could do to get a fuller answer."""
+    is_from_segmenter: bool
 
 
 def cut_crowns(surface: Surface, *, points: int) -> Crowns:
@@ -36,7 +37,7 @@ def cut_crowns(surface: Surface, *, points: int) -> Crowns:
         )
     if len(crowns) < len(surface.fdis):
         advice.append(f"{len(surface.fdis) - len(crowns)} label(s) cover no surface, and have no pose.")
-    return Crowns(crowns, " ".join(advice) or None)
+    return Crowns(crowns, " ".join(advice) or None, surface.is_from_segmenter)
 
 
 def _check_size(crowns: list[Crown], unit: str) -> None:

@@ -10,11 +10,16 @@ import pyarrow as pa
 
 from raydent.archive.tables import Table
 from raydent.stages.labelling import Comparison, Convention, Labelling, LeftOut, Samples
+from raydent.teeth.crowns.crown import Crown
 from raydent.teeth.crowns.cutting import Crowns, cut_crowns
 from raydent.teeth.modality import SEGMENTED
 from raydent.teeth.review import evaluation
 from raydent.teeth.review.labels import ORIGIN_WITHIN_MM, ToothLabel, holds_poses, match, read_pose_labels
 from raydent.teeth.training import dataset_rows
+
+# A crown's centre lies about this far down its long axis, and its neighbour's is at least 5 mm from there.
+_CENTRE_IN_TOOTH_MM = np.array([0, 0, -3.0, 1])
+_CENTRE_WITHIN_MM = 4.0
 
 
 class PoseLabelling(Labelling):
@@ -40,9 +45,11 @@ class PoseLabelling(Labelling):
     ) -> Samples:
         """Each measurement is a tooth's FDI number, and how far its label's origin is from its crown's centre."""
         samples, crowns = Samples(), preprocessed.crowns
-        for label, index in zip(
-            labels, match(labels, [(crown.fdi, crown.label) for crown in crowns]), strict=True
-        ):
+        if preprocessed.is_from_segmenter:
+            indices = [_crown_at(label, crowns) for label in labels]
+        else:
+            indices = match(labels, [(crown.fdi, crown.label) for crown in crowns])
+        for label, index in zip(labels, indices, strict=True):
             if index is None:
                 samples.left_out["labelled teeth that are not in their scan"].append(f"{scan}, {label}")
                 continue
@@ -69,3 +76,10 @@ class PoseLabelling(Labelling):
 
     def printed(self, figures: dict[str, Any]) -> list[str]:
         return evaluation.printed(figures)
+
+
+def _crown_at(label: ToothLabel, crowns: list[Crown]) -> int | None:
+    """Find a label's crown by place. By number, a misnumbered tooth would be taught its neighbour's pose."""
+    centre = (label.tooth_to_scan @ _CENTRE_IN_TOOTH_MM)[:3]
+    gaps_mm = [np.linalg.norm(crown.centre - centre) for crown in crowns]
+    return int(np.argmin(gaps_mm)) if min(gaps_mm) < _CENTRE_WITHIN_MM else None

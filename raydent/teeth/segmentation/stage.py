@@ -75,7 +75,9 @@ def _answer(model: "SegmentationModel", scan: "RawArch") -> Answer:
         columns={"segmented_by": "raydent"},
         flags=arch.flags,
         attachment=zlib.compress(arch.face_fdis.tobytes(), level=1),
-        gives=Surface(scan.vertices, scan.faces, labels, fdis, flags=_tooth_flags(arch)),
+        gives=Surface(
+            scan.vertices, scan.faces, labels, fdis, flags=_tooth_flags(arch), is_from_segmenter=True
+        ),
     )
 
 
