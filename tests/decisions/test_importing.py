@@ -73,10 +73,11 @@ def test_accepting_the_sites_keeps_one_that_another_reviewer_added(clinic, order
     ]
 
 
-def test_a_site_added_by_copying_a_row_leaves_the_original(clinic):
+@pytest.mark.parametrize("cleared", [{}, {"proposed": ""}])
+def test_a_site_added_by_copying_a_row_leaves_the_original(clinic, cleared):
     export = clinic.export()
     export.tables["implants"].append(
-        export.site(1) | {"site": "7"} | dict(zip("xyz", BETWEEN_THE_SITES, strict=True))
+        export.site(1) | cleared | {"site": "7"} | dict(zip("xyz", BETWEEN_THE_SITES, strict=True))
     )
     clinic.take(export)
     assert [(row["site"], row["reviewed"]) for row in clinic.rows("implants")] == [

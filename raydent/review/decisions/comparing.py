@@ -48,6 +48,8 @@ class Comparer:
         self._edits = edits
         self._review = review
         self._corrections = corrections
+        # Among rows that have a proposal, one that has none was added by its reviewer.
+        self._has_proposals = any(edits.proposals)
         self._names = edits.table.texts(corrections.name_column)
         self._numbers = edits.table.numbers(corrections.number_column or "")[:, 0].tolist()
         self._certainties = edits.table.numbers(review.certainty_column)[:, 0].tolist()
@@ -105,7 +107,7 @@ class Comparer:
             edit.is_changed = not same
             edit.seen = self._values_of(seen)
             edit.value = self._unrounded(edit, seen)[0]
-        is_vouched_for = edit.is_own or edit.mark is Mark.YES
+        is_vouched_for = edit.is_own or edit.mark is Mark.YES or self._has_proposals
         if edit.is_changed and not is_vouched_for and not self._is_of_this_model(edit):
             raise UnusableEdit(OTHER_MODEL)
 
