@@ -45,7 +45,7 @@ def _with_other_teeth(arch: LabelledArch, settings: Augmentation, rng: np.random
             arch = dentition.displaced(arch, tooth, rng)
     if rng.random() < settings.erupting_share:
         for tooth in _some(arch.teeth, rng.integers(1, 4), rng, odds=_ERUPTING_ODDS):
-            arch = dentition.erupting(arch, tooth, rng)
+            arch = dentition.erupting(arch, tooth, rng, buried_share=rng.uniform(0.3, 0.75))
     if rng.random() < settings.prepared_share:
         for tooth in _some(arch.teeth, rng.integers(1, 4), rng):
             arch = dentition.ground_down(arch, tooth, rng)
@@ -70,7 +70,11 @@ def _as_child(arch: LabelledArch, rng: np.random.Generator) -> LabelledArch:
         if rng.random() < 0.85:
             arch = dentition.with_milk_teeth(arch, premolar, rng)
     last_place = 6 if rng.random() < 0.8 else 7
-    return dentition.extracted(arch, arch.teeth[PLACE_OF_SLOT[arch.teeth] > last_place], rng)
+    arch = dentition.extracted(arch, arch.teeth[PLACE_OF_SLOT[arch.teeth] > last_place], rng)
+    if rng.random() < 0.5:
+        for tooth in arch.teeth[PLACE_OF_SLOT[arch.teeth] == last_place].tolist():
+            arch = dentition.erupting(arch, tooth, rng, buried_share=rng.uniform(0.1, 0.35))
+    return scanning.ended_behind_teeth(arch, rng) if rng.random() < 0.7 else arch
 
 
 def _some(

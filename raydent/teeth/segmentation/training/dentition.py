@@ -50,11 +50,13 @@ def extracted(arch: LabelledArch, teeth: np.ndarray, rng: np.random.Generator) -
     return replace(arch, vertices=vertices, slots=np.where(gone, np.uint8(GUM), arch.slots))
 
 
-def erupting(arch: LabelledArch, tooth: int, rng: np.random.Generator) -> LabelledArch:
-    """Sink a tooth into the gum, until only the top of it shows."""
+def erupting(
+    arch: LabelledArch, tooth: int, rng: np.random.Generator, *, buried_share: float
+) -> LabelledArch:
+    """Sink a tooth into the gum, by this share of its height."""
     healed = extracted(arch, np.array([tooth]), rng).vertices
     heights = arch.vertices[:, 2] - healed[:, 2]
-    depth = rng.uniform(0.3, 0.75) * heights.max()
+    depth = buried_share * heights.max()
     shows = heights > depth
     covered = np.clip(heights / max(depth, 1e-3), 0, 1)[:, None]
     vertices = healed + covered * (arch.vertices - healed) * np.array([1, 1, 0], np.float32)
@@ -100,14 +102,35 @@ def seamed(arch: LabelledArch, tooth: int, rng: np.random.Generator) -> Labelled
 def with_milk_teeth(arch: LabelledArch, premolar: int, rng: np.random.Generator) -> LabelledArch:
     """Give one side a child's teeth. `premolar` is its second one, and must have both neighbours.
 
-    A second milk molar is a small copy of the first permanent molar. The two teeth before it are low.
+    A second milk molar looks like the first permanent molar, but is smaller. The two teeth before it are low.
     """
-    molar = premolar + _backwards(premolar)
     for tooth, width in ((premolar - _backwards(premolar), 1.0), (premolar - 2 * _backwards(premolar), 0.85)):
         if tooth in arch.teeth and rng.random() < 0.7:
             scales = np.array([width, width, 0.72]) * rng.uniform(0.92, 1.06, 3)
             arch = _transformed(arch, tooth, np.diag(scales), -0.6 * UP)
+    # Each way leaves traces of its own, so with one alone the network would learn those traces.
+    if premolar + 2 * _backwards(premolar) in arch.teeth and rng.random() < 0.55:
+        return _molars_moved_up(arch, premolar, rng)
+    return _molar_copied(arch, premolar, rng)
 
+
+def _molars_moved_up(arch: LabelledArch, premolar: int, rng: np.random.Generator) -> LabelledArch:
+    """Put the first molar, shrunk, in the premolar's place, and the second molar, enlarged, in the first's."""
+    first = premolar + _backwards(premolar)
+    second = first + _backwards(premolar)
+    forward = _forward(arch, first)
+    arch = space_closed(arch, premolar, rng)
+    shrunk = rng.uniform(0.82, 0.9) * np.array([1, 1, rng.uniform(0.85, 1)])
+    arch = _transformed(arch, first, np.diag(shrunk), 0.5 * forward - 0.3 * UP)
+    arch = _transformed(arch, second, rng.uniform(1.02, 1.1) * np.eye(3), 0.6 * forward)
+    renamed = np.arange(UNKNOWN + 1, dtype=np.uint8)
+    renamed[[first, second]] = premolar, first
+    return replace(arch, slots=renamed[arch.slots])
+
+
+def _molar_copied(arch: LabelledArch, premolar: int, rng: np.random.Generator) -> LabelledArch:
+    """Put a small copy of the first molar in the premolar's place."""
+    molar = premolar + _backwards(premolar)
     forward = _forward(arch, premolar)
     owners = _owners(arch)
     centres = arch.centres()

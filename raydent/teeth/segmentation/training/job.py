@@ -20,7 +20,7 @@ class Augmentation(Section):
     crowded_share: Share = 0.3
     open_space_share: Share = 0.25
     closed_space_share: Share = 0.22
-    child_share: Share = 0.12
+    child_share: Share = 0.15
     erupting_share: Share = 0.15
     prepared_share: Share = 0.08
     bracket_share: Share = 0.1

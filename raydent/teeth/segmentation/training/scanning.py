@@ -28,6 +28,13 @@ def trimmed(arch: LabelledArch, rng: np.random.Generator) -> LabelledArch:
     return arch.keeping(is_tooth | (nearest_within(landmarks, centroids, rng.uniform(2, 7)) != NOBODY))
 
 
+def ended_behind_teeth(arch: LabelledArch, rng: np.random.Generator) -> LabelledArch:
+    """Cut the gum off a little way behind the last tooth."""
+    depths = arch.triangles().centroids[:, 1]
+    last = depths[arch.slots < GUM].min(initial=np.inf)
+    return _kept_if_enough(arch, depths > last - rng.uniform(0.5, 6))
+
+
 def halved(arch: LabelledArch, rng: np.random.Generator) -> LabelledArch:
     """Keep one side of a plane near the midline."""
     angle = rng.normal(0, 0.15) + np.pi * rng.integers(2)
