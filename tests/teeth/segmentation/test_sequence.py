@@ -16,7 +16,7 @@ from raydent.teeth.segmentation.slots import FDI_OF_SLOT, JAW_SLOTS, SLOTS, slot
 def test_the_scores_are_those_of_trying_every_numbering(seed):
     rng = np.random.default_rng(seed)
     fits, drops = rng.normal(0, 3, (4, JAW_SLOTS)), rng.normal(-3, 2, 4)
-    moves = sequence._move_scores(rng.uniform(4, 25, 3), rng.uniform(5, 11, JAW_SLOTS))
+    moves = sequence._move_scores(rng.uniform(4, 25, 3), rng.uniform(5, 11, JAW_SLOTS), np.ones(JAW_SLOTS))
     expected = np.full((4, JAW_SLOTS + 1), -np.inf)
     for kept in (list(teeth) for count in range(5) for teeth in combinations(range(4), count)):
         for slots in combinations(range(JAW_SLOTS), len(kept)):

@@ -12,13 +12,14 @@ from scipy.spatial.distance import cdist
 
 from raydent.compiled import kernel
 from raydent.teeth.segmentation.inference.views import Evidence
-from raydent.teeth.segmentation.slots import JAW_SLOTS, KIND_OF_SLOT, SLOTS, WIDTH_MM_OF_SLOT
+from raydent.teeth.segmentation.slots import JAW_SLOTS, KIND_OF_SLOT, PLACE_OF_SLOT, SLOTS, WIDTH_MM_OF_SLOT
 
 NO_SLOT = SLOTS
 """For something that is better left out than given a number."""
 
-_SHAPE_WEIGHT = 0.5
-_CLOSED_SPACE_COST = 2.5
+_SHAPE_WEIGHT = 0.3
+# For a missing tooth whose space has closed, from the central incisor back. Premolars are most often taken out.
+_CLOSED_SPACE_COSTS = np.array([5.0, 4.5, 5.0, 4.5, 4.5, 5.5, 5.5, 5.5])
 _SPACING_SPREAD_MM = 1.8
 _MOST_SPACING_COST = 4.0
 # To leave a candidate out costs this much for each mm² of it: a whole crown is hardly ever left out.
@@ -50,7 +51,7 @@ def slot_scores(centres: np.ndarray, areas: np.ndarray, evidence: Evidence) -> n
         steps = distances[order[:-1], order[1:]]
         for jaw in range(2):
             own = slice(jaw * JAW_SLOTS, (jaw + 1) * JAW_SLOTS)
-            moves = _move_scores(steps, WIDTH_MM_OF_SLOT[own])
+            moves = _move_scores(steps, WIDTH_MM_OF_SLOT[own], _CLOSED_SPACE_COSTS[PLACE_OF_SLOT[own] - 1])
             scores = _max_marginals(fits[order, own], -_DROP_COST_PER_MM2 * areas[order], moves)
             best[jaw, order] = np.maximum(best[jaw, order], scores - cost)
     return best
@@ -125,21 +126,23 @@ def shortest_path(distances: np.ndarray) -> np.ndarray:
 
 
 @kernel()
-def _move_scores(steps_mm: np.ndarray, widths_mm: np.ndarray) -> np.ndarray:
+def _move_scores(steps_mm: np.ndarray, widths_mm: np.ndarray, closed_costs: np.ndarray) -> np.ndarray:
     """Return (t - 1, slots, slots): how well each step between centroids suits a move from one slot to another."""
     scores = np.full((len(steps_mm), JAW_SLOTS, JAW_SLOTS), _NEVER)
     for index, step_mm in enumerate(steps_mm):
         for start in range(JAW_SLOTS):
             skipped_mm = 0.0
+            closed_cost = 0.0
             for end in range(start + 1, JAW_SLOTS):
                 space_mm = step_mm - (widths_mm[start] + widths_mm[end]) / 2
                 misfit_mm = max(-space_mm, space_mm - skipped_mm, 0.0)
                 cost = min((misfit_mm / _SPACING_SPREAD_MM) ** 2 / 2, _MOST_SPACING_COST)
                 if skipped_mm:
                     closed_share = 1 - min(max(space_mm / skipped_mm, 0.0), 1.0)
-                    cost += _CLOSED_SPACE_COST * closed_share * (end - start - 1)
+                    cost += closed_share * closed_cost
                 scores[index, start, end] = -cost
                 skipped_mm += widths_mm[end]
+                closed_cost += closed_costs[end]
     return scores
 
 
