@@ -32,13 +32,13 @@ def survey(vertices: np.ndarray, faces: np.ndarray) -> Faces:
     """
     # Joined by position, not by index, so that an STL gives the same as an indexed mesh.
     corners, count = _welded(vertices.view(np.uint64), faces)
-    areas, centroids, normals = _measure(vertices, faces)
-    _clear_repeats(corners, areas)
+    areas, centroids, normals = measure_faces(vertices, faces)
+    clear_repeats(corners, areas)
     return Faces(areas, centroids, normals, _pieces(corners, count, areas))
 
 
 @kernel(error_model="numpy")
-def _measure(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def measure_faces(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the faces' areas, centroids and unit normals."""
     areas = np.empty(len(faces))
     centroids = np.empty((len(faces), 3))
@@ -79,15 +79,27 @@ def _welded(bits: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, int]:
 
 
 @kernel()
-def _clear_repeats(corners: np.ndarray, areas: np.ndarray) -> None:
+def clear_repeats(corners: np.ndarray, areas: np.ndarray) -> None:
     """Set the area to 0 for each face that has the same three corners as an earlier one, in any order."""
-    slots, rows = _hash_table(len(corners))
-    count = 0
+    # Each vertex heads a linked list of the faces whose middle corner it is. That stays in the cache, as a hash
+    # table does not, and the hub of a large fan is seldom a middle corner.
+    heads = np.full(corners.max() + 1 if len(corners) else 0, -1, np.int32)
+    links = np.empty(len(corners), np.int32)
+    keys = np.empty(len(corners), np.int64)
     for face in range(len(corners)):
-        a, b, c = corners[face, 0], corners[face, 1], corners[face, 2]
-        is_new = _find_or_add(slots, rows, count, min(a, b, c), max(a, b, c), a + b + c) == count
-        areas[face] *= is_new
-        count += is_new
+        a, b, c = np.int64(corners[face, 0]), np.int64(corners[face, 1]), np.int64(corners[face, 2])
+        low = min(a, b, c)
+        high = max(a, b, c)
+        middle = a + b + c - low - high
+        keys[face] = (low << 32) | high
+        other = heads[middle]
+        while other >= 0 and keys[other] != keys[face]:
+            other = links[other]
+        if other >= 0:
+            areas[face] = 0
+        else:
+            links[face] = heads[middle]
+            heads[middle] = face
 
 
 @kernel()

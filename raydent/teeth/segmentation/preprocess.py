@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from raydent.errors import Reason, ScanError
-from raydent.teeth.crowns.faces import _clear_repeats, _welded
+from raydent.teeth.crowns.faces import clear_repeats
 from raydent.teeth.segmentation.geometry.cells import (
+    WELD_MM,
     Cells,
     Triangles,
     coarsen,
+    cube_numbers,
     group_means,
     join_cells,
     measure,
@@ -50,23 +52,20 @@ class RawArch:
 
 def preprocess(vertices: np.ndarray, faces: np.ndarray) -> RawArch:
     """Prepare a mesh in mm for the segmenter. Its vertices need not be shared between faces."""
-    vertices, faces, face_of_original = _cleaned(vertices, faces)
+    vertices, faces = _welded(vertices, faces)
+    # Near the origin first, since a scan may lie far from it and the triangles are in float32.
+    centred = vertices - vertices[faces[0, 0]]
+    areas, centroids, _ = measure(centred, faces)
+    clear_repeats(faces, areas)
+    _check_area(float(areas.sum()))
+    faces, face_of_original = _kept(faces, areas > 0)
     adjacent = adjacent_faces(faces)
     pieces, is_reversed = pieces_and_winding(faces, adjacent)
-    _reverse(faces, adjacent, is_reversed)
+    _reverse(faces, adjacent, np.flatnonzero(is_reversed))
 
-    # Near the origin first, since a scan may lie far from it and the triangles are in float32.
-    centred = vertices - vertices[0]
-    areas, centroids, _ = measure(centred, faces)
-    if areas.sum() > MAX_AREA_MM2:
-        raise ScanError(
-            Reason.TOO_LARGE,
-            f"its surface is {areas.sum():,.0f} mm², and the limit for segmenting is {MAX_AREA_MM2:,.0f}",
-        )
     origin, axes = principal_frame(centroids, areas)
-    upright = ((centred - origin) @ axes).astype(np.float32)
+    upright = (centred - origin) @ axes
     triangles = measure(upright, faces)
-
     part_of_face = _parts(pieces, triangles)
     cell_of_face = np.empty(len(faces), np.int32)
     parts: list[Cells] = []
@@ -94,28 +93,35 @@ def preprocess(vertices: np.ndarray, faces: np.ndarray) -> RawArch:
     )
 
 
-def _cleaned(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Weld the vertices and drop empty or repeated faces. Also returns a kept face for each original one."""
-    vertices = np.ascontiguousarray(vertices, np.float64)
-    faces = np.ascontiguousarray(faces, np.int64)
-    corners, count = _welded(vertices.view(np.uint64), faces)
+def _welded(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Merge the vertices that differ only by rounding, as those of an STL's neighbouring faces may."""
+    numbers, count = cube_numbers(vertices, WELD_MM)
     source = np.empty(count, np.int64)
-    source[corners.ravel()] = faces.ravel()
-    vertices = vertices.take(source, 0)
+    source[numbers] = np.arange(len(numbers))
+    return np.asarray(vertices.take(source, 0), np.float64), numbers.take(faces)
 
-    areas = measure(vertices, corners).areas
-    _clear_repeats(corners, areas)
-    is_kept = areas > 0
-    if not is_kept.any():
+
+def _check_area(area_mm2: float) -> None:
+    if not area_mm2:
         raise ScanError(Reason.UNREADABLE, "it has no surface: its faces have no area")
+    if area_mm2 > MAX_AREA_MM2:
+        raise ScanError(
+            Reason.TOO_LARGE,
+            f"its surface is {area_mm2:,.0f} mm², and the limit for segmenting is {MAX_AREA_MM2:,.0f}. "
+            "If it is not in millimetres, give --unit",
+        )
+
+
+def _kept(faces: np.ndarray, is_kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the kept faces, and for each of all the faces a kept one: itself, or one that shares a vertex."""
     face_of_original = np.cumsum(is_kept, dtype=np.int32) - 1
     if is_kept.all():
-        return vertices, corners, face_of_original
-    kept = corners.compress(is_kept, 0)
-    face_of_vertex = np.zeros(count, np.int32)
+        return faces, face_of_original
+    kept = faces.compress(is_kept, 0)
+    face_of_vertex = np.zeros(faces.max() + 1, np.int32)
     face_of_vertex[kept] = np.arange(len(kept))[:, None]
-    face_of_original[~is_kept] = face_of_vertex[corners[~is_kept]].max(1)
-    return vertices, kept, face_of_original
+    face_of_original[~is_kept] = face_of_vertex[faces[~is_kept]].max(1)
+    return kept, face_of_original
 
 
 def _reverse(faces: np.ndarray, adjacent: np.ndarray, chosen: np.ndarray) -> None:

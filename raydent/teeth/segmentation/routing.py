@@ -6,10 +6,11 @@ import numpy as np
 
 from raydent.archive.options import MILLIMETRES
 from raydent.errors import Reason, ScanError
-from raydent.teeth.segmentation.geometry.cells import Triangles, measure
+from raydent.teeth.segmentation.geometry.cells import measure
 from raydent.teeth.surface import Surface
 
-_MOST_SAMPLED_FACES = 5000
+_MOST_MEASURED_FACES = 30_000
+_SAMPLES = 3000
 _RADIUS_QUANTILE = 0.7
 # Radii are those of a ball that holds most of the surface. A crown's is under 7 mm, and with its root under 12.
 _CROWN_RADIUS_MM = 7.5
@@ -45,7 +46,7 @@ def needs_segmenting(surface: Surface) -> bool:
         return False
     for label in surface.fdis:
         faces = surface.faces_of(label)
-        bulk = _bulk(measure(surface.vertices, faces))
+        bulk = _bulk(surface.vertices, faces)
         if _is_several_teeth(bulk):
             return True
         is_small = bulk.area_mm2 and bulk.radius_mm < _CROWN_RADIUS_MM / 2
@@ -65,11 +66,13 @@ def _is_several_teeth(bulk: _Bulk) -> bool:
     return is_open_piece or bulk.area_mm2 > _TOOTH_MM2 or bulk.radius_mm > _TOOTH_RADIUS_MM
 
 
-def _bulk(triangles: Triangles) -> _Bulk:
-    covered = np.cumsum(triangles.areas, dtype=float)
+def _bulk(vertices: np.ndarray, faces: np.ndarray) -> _Bulk:
+    step = 1 + len(faces) // _MOST_MEASURED_FACES
+    triangles = measure(vertices, np.ascontiguousarray(faces[::step]))
+    covered = step * np.cumsum(triangles.areas, dtype=float)
     if not len(covered) or not covered[-1]:
         return _Bulk(0.0, 0.0, 0.0, 0.0)
-    evenly = (np.arange(_MOST_SAMPLED_FACES) + 0.5) / _MOST_SAMPLED_FACES
+    evenly = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
     _, centroids, normals = triangles.take(np.searchsorted(covered, evenly * covered[-1]))
     radii = centroids - np.median(centroids, 0)
     lengths = np.linalg.norm(radii, axis=1)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from raydent.compiled import kernel
-from raydent.teeth.crowns.faces import _measure
+from raydent.teeth.crowns.faces import measure_faces
 
 CELL_MM = 0.8
 _SAMPLE_MM2 = CELL_MM**2 / 6
-_BUCKETS = 64
+WELD_MM = 0.001
+_POSITIONS_A_BUCKET = 4
 # Steps of a low-discrepancy sequence, which covers a triangle evenly with any number of samples.
 _ACROSS, _ALONG = 0.7548776662466927, 0.5698402909980532
 
@@ -60,7 +61,7 @@ class Sampling(NamedTuple):
 
 
 def measure(vertices: np.ndarray, faces: np.ndarray) -> Triangles:
-    return Triangles(*(values.astype(np.float32) for values in _measure(vertices, faces)))
+    return Triangles(*(values.astype(np.float32) for values in measure_faces(vertices, faces)))
 
 
 def sample_cells(vertices: np.ndarray, faces: np.ndarray, triangles: Triangles) -> Sampling:
@@ -105,7 +106,10 @@ def cube_numbers(positions: np.ndarray, size_mm: float) -> tuple[np.ndarray, int
     """Number the occupied cubes of a grid from 0 up. Returns each position's cube, and how many there are."""
     # Each bucket of a grid that wraps round heads a linked list of cubes. Unlike a hash, that keeps
     # near cubes near in memory.
-    heads = np.full((_BUCKETS, _BUCKETS, _BUCKETS), -1, np.int32)
+    side = 32
+    while _POSITIONS_A_BUCKET * side**3 < len(positions):
+        side *= 2
+    heads = np.full((side, side, side), -1, np.int32)
     links = np.empty(len(positions), np.int32)
     keys = np.empty(len(positions), np.int64)
     numbers = np.empty(len(positions), np.int32)
@@ -116,7 +120,7 @@ def cube_numbers(positions: np.ndarray, size_mm: float) -> tuple[np.ndarray, int
         y = np.int64(np.floor(positions[index, 1] * scale))
         z = np.int64(np.floor(positions[index, 2] * scale))
         key = (x << 42) + (y << 21) + z
-        bucket = (x & (_BUCKETS - 1), y & (_BUCKETS - 1), z & (_BUCKETS - 1))
+        bucket = (x & (side - 1), y & (side - 1), z & (side - 1))
         cube = heads[bucket]
         while cube >= 0 and keys[cube] != key:
             cube = links[cube]

@@ -13,11 +13,14 @@ class Frame(NamedTuple):
 def principal_frame(positions: np.ndarray, areas: np.ndarray) -> Frame:
     """Return a surface's principal axes, longest first. They turn with it, so its position makes no difference."""
     weights = areas / areas.sum(dtype=float)
-    origin = weights @ positions
-    centred = positions - origin
-    axes = np.linalg.eigh((centred.T * weights) @ centred)[1][:, ::-1]
-    along = centred @ axes
-    axes = axes * np.where(weights @ (along * along * along) < 0, -1, 1)
+    centred = np.array(positions.T, float, order="C")  # a row an axis, which is several times faster
+    origin = centred @ weights
+    centred -= origin[:, None]
+    axes = np.linalg.eigh((centred * weights) @ centred.T)[1][:, ::-1].copy()
+    for axis in axes.T[1:]:
+        along = axis @ centred
+        if (along * along * along) @ weights < 0:
+            axis *= -1
     # An arch is nearly symmetric along its longest axis, so that sign comes from the other two.
     axes[:, 0] = np.cross(axes[:, 1], axes[:, 2])
     return Frame(origin, axes)

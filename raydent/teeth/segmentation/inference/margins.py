@@ -18,7 +18,7 @@ _QUERY_MM = 0.3
 _SURE_LOGIT = 3.0
 _MOST_LOGIT = 4.0
 # The answers are then spread over about this distance along the surface, but hardly across a crease.
-_SPREAD_MM = 0.2
+_SPREAD_MM = 0.25
 _SPREAD_ROUNDS = 8
 _CREASE_RADIUS_MM = 0.6
 _ISLAND_SHARE = 0.25
@@ -49,7 +49,7 @@ def label_faces(scan: RawArch, rows: np.ndarray, views: Sequence[View], centres:
     band = np.flatnonzero(for_faces(in_doubt, False))
     doubtful_mm2 = np.zeros(gum + 1)
     if len(band):
-        ballots = _band_ballots(scan, band, views)
+        ballots = _band_ballots(scan, band, views[-1])
         teeth[band] = assign(ballots, centres)
         nearest = assign(ballots._replace(tooth_logits=np.ones(len(band))), centres)
         wrong_mm2 = scan.triangles.areas[band] * expit(-np.abs(ballots.tooth_logits))
@@ -59,11 +59,12 @@ def label_faces(scan: RawArch, rows: np.ndarray, views: Sequence[View], centres:
     return FaceTeeth(teeth, (doubtful_mm2 / np.maximum(areas, 1))[:gum])
 
 
-def _band_ballots(scan: RawArch, band: np.ndarray, views: Sequence[View]) -> Ballots:
+def _band_ballots(scan: RawArch, band: np.ndarray, view: View) -> Ballots:
+    """Ask one view about the faces near the margins. To average two is no more exact."""
     areas, centroids, normals = scan.triangles.take(band)
     queries, query_of_face = coarsen(Cells(centroids, normals, areas, np.zeros_like(areas)), _QUERY_MM)
     directions = queries.normals / np.maximum(np.linalg.norm(queries.normals, axis=1, keepdims=True), 1e-3)
-    asked = mean_ballots([view.face_ballots(queries.positions, directions) for view in views])
+    asked = view.face_ballots(queries.positions, directions)
     values = np.column_stack([asked.tooth_logits.clip(-_MOST_LOGIT, _MOST_LOGIT), asked.targets])
 
     # One place more than there are faces, so that `OPEN` maps to itself.

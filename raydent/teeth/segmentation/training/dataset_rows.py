@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from raydent.teeth import numbering
-from raydent.teeth.segmentation.geometry.cells import Triangles, cube_numbers, group_means, measure
+from raydent.teeth.segmentation.geometry.cells import WELD_MM, Triangles, cube_numbers, group_means, measure
 from raydent.teeth.segmentation.geometry.frames import arch_frame
 from raydent.teeth.segmentation.slots import FDI_OF_SLOT, JAW_SLOTS, PLACE_OF_SLOT, SLOTS, slot_of
 
@@ -25,7 +25,6 @@ SCHEMA = pa.schema(
 )
 
 _MOST_FACES = 40_000
-_WELD_MM = 0.001
 _SIMPLIFIED_MM = 0.4
 _TOOTH_REACH_MM = 12.0
 _LEAST_TOOTH_MM2 = 3.0
@@ -114,7 +113,7 @@ def decode(rows: pa.Table) -> list[LabelledArch]:
 
 def _simplified(arch: LabelledArch) -> LabelledArch:
     """Weld the vertices. In a dense mesh, also merge those that are far closer together than the cells."""
-    size_mm = _SIMPLIFIED_MM if len(arch.faces) > _MOST_FACES else _WELD_MM
+    size_mm = _SIMPLIFIED_MM if len(arch.faces) > _MOST_FACES else WELD_MM
     numbers, count = cube_numbers(arch.vertices.astype(np.float32), size_mm)
     vertices = group_means(arch.vertices, np.ones(len(numbers)), numbers, count)
     arch = replace(arch, vertices=vertices, faces=numbers[arch.faces])
