@@ -28,5 +28,5 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
-	for name in tpnet implant_networks annotation mesh_reading whole_volume training; do \
+	for name in tpnet implant_networks annotation mesh_reading segmentation_speed whole_volume training; do \
 	  OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.$$name || exit; done

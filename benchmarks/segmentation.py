@@ -13,6 +13,7 @@ import numpy as np
 
 from benchmarks.segmentation_forms import FORMS, Arch, labelled_arches, moved
 from raydent.review.text import columns
+from raydent.stages.stage import STARTERS
 from raydent.teeth.crowns.crown import in_millimetres, make_crown
 from raydent.teeth.poses.frames import angle_deg
 from raydent.teeth.poses.model import PoseModel
@@ -21,7 +22,8 @@ from raydent.teeth.segmentation.model import SegmentationModel
 from raydent.teeth.segmentation.preprocess import preprocess
 from raydent.teeth.segmentation.review.metrics import Comparison, compare, summarise
 from raydent.teeth.training.dataset_rows import pool_size
-from raydent.training.folder import STARTERS
+
+_NOISE_FACES = 250
 
 
 class Trial(NamedTuple):
@@ -30,6 +32,9 @@ class Trial(NamedTuple):
     flags: set[str]
     """Of the scan and of all its teeth."""
     pose_errors_deg: list[float]
+    """For each tooth that was found: the angle between its poses from our outline and from the labelled one."""
+    pose_noise_deg: list[float]
+    """The same for the labelled outline less one face in `_NOISE_FACES`, which shows the pose model's own noise."""
 
 
 def rotations(poses: PoseModel, arch: Arch) -> dict[int, np.ndarray]:
@@ -47,20 +52,24 @@ def try_arch(model: SegmentationModel, poses: PoseModel, name: str, arch: Arch) 
     comparison = compare(arch.fdis, found.face_fdis, arch.mesh.area_faces)
     expected = rotations(poses, arch)
     ours = rotations(poses, Arch(arch.mesh, found.face_fdis))
-    errors_deg = [
-        float(angle_deg(expected[match.fdi][None], ours[match.predicted_fdi][None])[0])
-        for match in comparison.matches
-        if match.is_found
-    ]
-    return Trial(
-        name, comparison, {*found.flags, *(flag for one in found.teeth for flag in one.flags)}, errors_deg
-    )
+    is_kept = np.arange(len(arch.fdis)) % _NOISE_FACES > 0
+    resampled = rotations(poses, Arch(arch.mesh, arch.fdis * is_kept))
+    errors_deg, noise_deg = [], []
+    for match in comparison.matches:
+        if match.is_found:
+            others = np.stack([ours[match.predicted_fdi], resampled[match.fdi]])
+            error_deg, own_deg = angle_deg(expected[match.fdi][None], others)
+            errors_deg.append(error_deg)
+            noise_deg.append(own_deg)
+    flags = {*found.flags, *(flag for tooth in found.teeth for flag in tooth.flags)}
+    return Trial(name, comparison, flags, errors_deg, noise_deg)
 
 
 def figures(trials: list[Trial]) -> list[object]:
     shares = summarise([trial.comparison for trial in trials])
     wrong = [bool(trial.flags) for trial in trials if not trial.comparison.is_whole]
     right = [bool(trial.flags) for trial in trials if trial.comparison.is_whole]
+    errors_deg = [angle for trial in trials for angle in trial.pose_errors_deg]
     return [
         len(trials),
         f"{shares['iou']:.4f}",
@@ -68,7 +77,9 @@ def figures(trials: list[Trial]) -> list[object]:
         f"{sum(one.comparison.false for one in trials)}/{sum(one.comparison.reported for one in trials)}",
         f"{sum(wrong)}/{len(wrong)}",
         f"{sum(right)}/{len(right)}",
-        f"{np.mean([error for trial in trials for error in trial.pose_errors_deg]):.2f}",
+        f"{np.mean(errors_deg):.2f}",
+        f"{np.median(errors_deg):.2f}",
+        f"{np.mean([angle for trial in trials for angle in trial.pose_noise_deg]):.2f}",
     ]
 
 
@@ -101,6 +112,8 @@ def main() -> None:
         "wrong flagged",
         "right flagged",
         "pose °",
+        "median °",
+        "noise °",
     )
     table = [["", *heading]]
     for form in options.forms:

@@ -13,6 +13,11 @@ IDENTITIES = 1 + 2 * KINDS
 
 _UPPER = [*range(18, 10, -1), *range(21, 29)]
 _LOWER = [*range(38, 30, -1), *range(41, 49)]
+PERMANENT = (*_UPPER, *_LOWER)
+"""The permanent teeth's FDI numbers, along the upper arch and then along the lower."""
+# Mesiodistal, from the central incisor back.
+_UPPER_WIDTHS_MM = (8.6, 7.0, 7.9, 7.2, 6.8, 10.5, 10.0, 9.5)
+_LOWER_WIDTHS_MM = (5.4, 6.0, 6.9, 7.1, 7.2, 11.2, 10.8, 10.5)
 _MILK = [10 * quadrant + position for quadrant in range(5, 9) for position in range(1, 6)]
 _UNIVERSAL_GUM = 33
 _TEETH_IN_AN_ARCH = 16
@@ -67,6 +72,16 @@ def quadrant(fdi: int) -> int:
 def is_upper(fdi: int) -> bool:
     """Return whether an FDI number is in the upper jaw."""
     return quadrant(fdi) <= 2
+
+
+def typical_width_mm(fdi: int) -> float:
+    """Return a permanent crown's usual width along the arch.
+
+    >>> typical_width_mm(21), typical_width_mm(41)
+    (8.6, 5.4)
+    """
+    widths_mm = _UPPER_WIDTHS_MM if is_upper(fdi) else _LOWER_WIDTHS_MM
+    return widths_mm[fdi % 10 - 1]
 
 
 def identity(fdi: int | None) -> int:

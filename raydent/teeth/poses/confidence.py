@@ -33,11 +33,6 @@ _OFF_ARCH_DEG = 50.0  # few real teeth are turned so far from their neighbours
 _LEAST_NUMBER_PROBABILITY = 0.1
 _SIZE_MARGIN = 1.25  # beyond the 1st and 99th percentiles, since the validation teeth are few
 
-# Typical mesiodistal widths, from the central incisor back, by whether the jaw is the upper.
-_WIDTHS_MM = {
-    True: (8.6, 7.0, 7.9, 7.2, 6.8, 10.5, 10.0, 9.5),
-    False: (5.4, 6.0, 6.9, 7.1, 7.2, 11.2, 10.8, 10.5),
-}
 _WIDTH_RATIOS = (0.6, 1.5)  # half a tooth is under the first, and two teeth are over the second
 
 _SHAPE_POINTS = 128  # enough for the tests of an artificial shape, one of which compares all pairs
@@ -148,9 +143,8 @@ def _feature_names(count: int) -> tuple[str, ...]:
 def _has_odd_width(fdi: int | None, width_mm: float) -> bool:
     if fdi is None:
         return False
-    typical_mm = _WIDTHS_MM[numbering.is_upper(fdi)][fdi % 10 - 1]
     least, most = _WIDTH_RATIOS
-    return not least < width_mm / typical_mm < most
+    return not least < width_mm / numbering.typical_width_mm(fdi) < most
 
 
 def _is_artificial(points: np.ndarray) -> np.ndarray:

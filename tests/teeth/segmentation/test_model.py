@@ -11,18 +11,18 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from raydent.errors import Reason, ScanError
+from raydent.stages.stage import STARTERS
 from raydent.teeth.phantoms import make_arch
 from raydent.teeth.segmentation.inference.confidence import Calibration, CheckedArch, CheckedTooth
 from raydent.teeth.segmentation.inference.segmenter import Answer, FoundTooth
 from raydent.teeth.segmentation.model import SegmentationModel
 from raydent.teeth.segmentation.preprocess import preprocess
 from raydent.teeth.segmentation.slots import WIDTH_MM_OF_SLOT, slot_of
-from raydent.training import folder
 
 
 @pytest.fixture(scope="module")
 def model():
-    return SegmentationModel(str(folder.STARTERS / "segmentation"))
+    return SegmentationModel(str(STARTERS / "segmentation"))
 
 
 def phantom(jaw="upper", seed=101, **options):

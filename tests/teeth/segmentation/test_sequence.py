@@ -62,7 +62,7 @@ def test_a_scrap_between_two_teeth_is_left_out():
 
 def test_only_a_tooth_that_could_have_two_numbers_has_a_small_lead():
     fdis, centres, logits = shuffled_arch("upper", np.random.default_rng(0), 0)
-    logits[fdis == 17, slot_of(18)] = 8.5
+    logits[fdis == 17, slot_of(18)] = 11  # about what the skipped number costs
     _, numbers = numbered(centres, logits, np.full(14, 100.0))
     assert numbers.leads[fdis == 17] < 1
     assert numbers.leads[fdis != 17].min() > 4

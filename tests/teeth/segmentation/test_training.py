@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 import torch
 
+from raydent.stages.stage import STARTERS
 from raydent.teeth.phantoms import make_arch
 from raydent.teeth.segmentation.inference.confidence import Calibration
 from raydent.teeth.segmentation.network import Sizes
@@ -126,6 +127,6 @@ def test_validation_tells_the_starter_from_an_untrained_network_and_calibrates_b
         outcomes = json.loads(json.dumps(learner.validate(network, rows.slice(1))))
         Calibration(**learner.calibrate(outcomes))
         errors.append(learner.metrics(outcomes)["error"])
-        folder.load_weights(str(folder.STARTERS / "segmentation"), network)
+        folder.load_weights(str(STARTERS / "segmentation"), network)
     assert errors[0] > 1.5
     assert errors[1] < 0.03
