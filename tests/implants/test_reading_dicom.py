@@ -6,6 +6,8 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 from pydicom import uid
+from pydicom.dataelem import RawDataElement
+from pydicom.tag import Tag
 
 from raydent.errors import Reason, ScanError
 from raydent.implants.reading import read_volume, write_dicom
@@ -99,6 +101,73 @@ def test_no_preamble(tmp_path):
         del dataset.file_meta
         dataset.save_as(tmp_path / str(index), implicit_vr=True)
     assert_volume(read_volume(tmp_path))
+
+
+def test_big_endian_with_no_preamble(tmp_path):
+    for index, dataset in enumerate(encoded(slices(), uid.ExplicitVRBigEndian)):
+        del dataset.file_meta
+        dataset.save_as(tmp_path / str(index), implicit_vr=False, little_endian=False)
+    assert_volume(read_volume(tmp_path))
+
+
+def overwrite(paths, keyword, vr, value):
+    """Put bytes in a tag that pydicom would refuse to write."""
+    for path in paths:
+        dataset = pydicom.dcmread(path)
+        dataset[keyword] = RawDataElement(Tag(keyword), vr, len(value), value, 0, False, True)
+        dataset.save_as(path)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "vr", "value"),
+    [
+        ("SliceThickness", "DS", b"n/a "),
+        ("SliceThickness", "DS", b"0.4 " * 99),
+        ("SpacingBetweenSlices", "DS", b"0.4\\0.4 "),
+        ("InstanceNumber", "IS", b"IM_1"),
+        ("RescaleIntercept", "DS", b"NaN "),
+        ("HighBit", "UL", b"\x0f\x00"),
+        ("BitsStored", "US", b"\x20\x00"),
+        ("ImageType", "US", b"\x01\x00"),
+        ("FrameOfReferenceUID", "FD", b"1.22"),
+        ("KVP", "ZZ", b"90"),
+    ],
+    ids=lambda part: part if isinstance(part, str) else "",
+)
+def test_a_malformed_tag_that_is_not_needed(tmp_path, keyword, vr, value):
+    overwrite(save(slices(), tmp_path), keyword, vr, value)
+    assert_volume(read_volume(tmp_path))
+
+
+def test_a_malformed_tag_that_is_needed_is_named(tmp_path):
+    paths = save(slices(RescaleIntercept=-1000), tmp_path)
+    overwrite(paths[3:4], "RescaleIntercept", "DS", b"HU")
+    assert "RescaleIntercept" in refusal(Reason.UNREADABLE, read_volume, tmp_path)
+    overwrite(paths, "ImagePositionPatient", "DS", b"1\\2 ")
+    assert "malformed ImagePositionPatient" in refusal(Reason.UNREADABLE, read_volume, tmp_path)
+
+
+def test_one_pixel_spacing_stands_for_both(read):
+    matrix = placed(spacing=(0.3, 0.3, 0.4))
+    assert_volume(read(slices(matrix=matrix, PixelSpacing=0.3)), matrix=matrix)
+
+
+def test_a_segmentation_of_one_bit_is_not_called_damaged(read):
+    dataset = multi_frame(slices(Modality="SEG", BitsAllocated=1, BitsStored=1, HighBit=0))
+    dataset.PixelData = np.packbits(VOXELS > 0).tobytes()
+    assert "a segmentation" in refusal(Reason.NOT_CBCT, read, [dataset])
+    dataset.Modality = "CT"
+    assert "1-bit pixels" in refusal(Reason.UNREADABLE, read, [dataset])
+
+
+@pytest.mark.parametrize(
+    ("syntax", "words"), [(uid.MPEG4HP41, "MPEG-4"), ("1.2.826.0.1.3680043.9.9", "a private transfer syntax")]
+)
+def test_a_transfer_syntax_that_is_not_read_is_named(tmp_path, syntax, words):
+    for path in save(encoded(slices(), uid.RLELossless), tmp_path):
+        written = f"{uid.RLELossless}\0".encode()
+        path.write_bytes(path.read_bytes().replace(b"\x14\0" + written, b"\x18\0" + f"{syntax}\0".encode()))
+    assert words in refusal(Reason.UNREADABLE, read_volume, tmp_path)
 
 
 def test_decimal_commas(tmp_path):

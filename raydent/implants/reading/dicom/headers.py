@@ -1,5 +1,6 @@
 """Read the few DICOM tags that place and decode an image. Those that describe the patient are never loaded."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,16 @@ from typing import Any
 import numpy as np
 import pydicom
 from pydicom import Dataset
+from pydicom.errors import BytesLengthException
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.tag import Tag
-from pydicom.uid import UID, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import (
+    UID,
+    DeflatedExplicitVRLittleEndian,
+    ExplicitVRBigEndian,
+    ExplicitVRLittleEndian,
+    ImplicitVRLittleEndian,
+)
 
 from raydent.errors import Reason, ScanError
 from raydent.implants.reading.compression import RAW_DEFLATE, check_ratio, inflated_size, plausible_bytes
@@ -17,7 +25,8 @@ from raydent.implants.reading.guards import check_shape
 
 _KEYWORDS = """
     SOPClassUID Modality ImageType SeriesInstanceUID FrameOfReferenceUID InstanceNumber
-    ImagePositionPatient ImageOrientationPatient PixelSpacing SpacingBetweenSlices SliceThickness
+    ImagePositionPatient ImageOrientationPatient PixelSpacing NominalScannedPixelSpacing
+    SpacingBetweenSlices SliceThickness
     RescaleSlope RescaleIntercept SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
     NumberOfFrames Rows Columns SamplesPerPixel PhotometricInterpretation
     BitsAllocated BitsStored HighBit PixelRepresentation PixelData
@@ -29,6 +38,10 @@ _PREAMBLE_BYTES = 128
 _DEFER_BYTES = 256
 # A larger number in a header is damage. So are NaN and infinity, which also fail the comparison.
 _MAX_NUMBER = 1e12
+
+
+class _MalformedTag(ValueError):
+    """A tag does not hold what the standard calls for. The argument is its keyword."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,8 @@ class Frame:
     slice_spacing_mm: float | None
     slope: float
     intercept: float
+    has_malformed_rescale: bool
+    """If so, `slope` is 1 and `intercept` is 0."""
 
 
 @dataclass(frozen=True)
@@ -95,10 +110,12 @@ def has_dicom_prefix(start: bytes) -> bool:
 def looks_like_dicom(start: bytes) -> bool:
     """Tell from its first bytes whether a file may be DICOM.
 
-    Old exports have no preamble or prefix. They begin with a tag of group 2 or 8, and an element under 256.
+    Old exports have no preamble or prefix. They begin with a tag of group 2 or 8, and an element under 256,
+    in either byte order.
     """
     starts_with_tag = start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00"
-    return has_dicom_prefix(start) or starts_with_tag
+    starts_with_big_endian_tag = start.startswith(b"\x00\x08\x00")
+    return has_dicom_prefix(start) or starts_with_tag or starts_with_big_endian_tag
 
 
 def read_image_header(path: Path) -> Image | None:
@@ -113,22 +130,26 @@ def read_image_header(path: Path) -> Image | None:
         if _sop_class(header) and "Image Storage" not in _sop_class(header).name:
             return None
         raise ScanError(Reason.UNREADABLE, f"{path.name} is cut short or damaged: it has no pixel data")
-    if _value(header, "SamplesPerPixel") == 3 or "LOCALIZER" in (_value(header, "ImageType") or ()):
+    if _optional_value(header, "SamplesPerPixel") == 3 or "LOCALIZER" in _text(header, "ImageType"):
         return None
 
     pixel_format = _pixel_format(header)
-    count = int(_value(header, "NumberOfFrames") or 1)
-    check_shape((pixel_format.columns, pixel_format.rows, count), path.name)
-    number = _number(header, "InstanceNumber")
+    try:
+        count = int((_numbers(header, "NumberOfFrames", 1) or [1])[0]) or 1
+        check_shape((pixel_format.columns, pixel_format.rows, count), path.name)
+        frames = _frames(header, count)
+    except _MalformedTag as error:
+        raise ScanError(Reason.UNREADABLE, f"{path.name} has a malformed {error}, which is needed") from None
+    number = _optional_number(header, "InstanceNumber")
     return Image(
         path=path,
-        series_uid=str(_value(header, "SeriesInstanceUID") or ""),
-        frame_of_reference_uid=str(_value(header, "FrameOfReferenceUID") or ""),
-        modality=str(_value(header, "Modality") or ""),
+        series_uid=_text(header, "SeriesInstanceUID"),
+        frame_of_reference_uid=_text(header, "FrameOfReferenceUID"),
+        modality=_text(header, "Modality"),
         is_capture="Secondary Capture" in _sop_class(header).name,
         instance_number=None if number is None else int(number),
         format=pixel_format,
-        frames=_frames(header, count),
+        frames=frames,
         pixel_offset=pixels.value_tell,  # type: ignore[attr-defined]
         pixel_vr=pixels.VR or "OW",
     )
@@ -151,17 +172,18 @@ def _check_deflated_size(path: Path) -> None:
 
 
 def _sop_class(header: Dataset) -> UID:
-    return UID(header.file_meta.get("MediaStorageSOPClassUID") or _value(header, "SOPClassUID") or "")
+    return UID(header.file_meta.get("MediaStorageSOPClassUID") or _text(header, "SOPClassUID"))
 
 
 def _pixel_format(header: Dataset) -> PixelFormat:
-    is_implicit, _ = header.original_encoding
-    detected_syntax = ImplicitVRLittleEndian if is_implicit else ExplicitVRLittleEndian
+    is_implicit, is_little_endian = header.original_encoding
+    explicit_syntax = ExplicitVRLittleEndian if is_little_endian else ExplicitVRBigEndian
+    detected_syntax = ImplicitVRLittleEndian if is_implicit else explicit_syntax
     bits = int(_value(header, "BitsAllocated"))
-    stored = int(_value(header, "BitsStored") or bits)
-    if bits not in (8, 16, 32) or stored > bits:
-        raise ValueError("not a grey image")
-    high_bit = _value(header, "HighBit")
+    stored = _optional_value(header, "BitsStored")
+    if stored not in range(1, bits + 1):
+        stored = bits
+    high_bit = _optional_value(header, "HighBit")
     if high_bit not in range(stored - 1, bits):
         high_bit = stored - 1
     return PixelFormat(
@@ -172,7 +194,7 @@ def _pixel_format(header: Dataset) -> PixelFormat:
         bits_stored=stored,
         high_bit=high_bit,
         signed=_value(header, "PixelRepresentation") == 1,
-        inverted=_value(header, "PhotometricInterpretation") == "MONOCHROME1",
+        inverted=_text(header, "PhotometricInterpretation") == "MONOCHROME1",
     )
 
 
@@ -182,7 +204,7 @@ def _frames(header: Dataset, count: int) -> tuple[Frame, ...]:
     if not per_frame:
         return (_frame(header, shared),) * count
     if len(per_frame) != count:
-        raise ValueError("frames without a description")
+        raise _MalformedTag("PerFrameFunctionalGroupsSequence")
     return tuple(_frame(header, [group, *shared]) for group in per_frame)
 
 
@@ -192,21 +214,42 @@ def _frame(header: Dataset, groups: list[Dataset]) -> Frame:
         return next((group[sequence][0] for group in groups if group.get(sequence)), header)
 
     measures = dataset_of("PixelMeasuresSequence")
-    rescale = dataset_of("PixelValueTransformationSequence")
-    pixel_spacing = _numbers(measures, "PixelSpacing", 2)
-    slice_spacing = _number(measures, "SpacingBetweenSlices")
+    rescale = _rescale(dataset_of("PixelValueTransformationSequence"))
+    slope, intercept = rescale or (1.0, 0.0)
+    slice_spacing = _optional_number(measures, "SpacingBetweenSlices")
     if slice_spacing is None:
-        slice_spacing = _number(measures, "SliceThickness")
+        slice_spacing = _optional_number(measures, "SliceThickness")
     orientation = _numbers(dataset_of("PlaneOrientationSequence"), "ImageOrientationPatient", 6)
     # Some exporters write zeros for what they do not know.
     return Frame(
         position_mm=_numbers(dataset_of("PlanePositionSequence"), "ImagePositionPatient", 3),
         orientation=orientation if orientation and any(orientation) else None,
-        pixel_spacing_mm=pixel_spacing if pixel_spacing and min(pixel_spacing) > 0 else None,
+        pixel_spacing_mm=_pixel_spacing(measures),
         slice_spacing_mm=slice_spacing or None,
-        slope=_number(rescale, "RescaleSlope") or 1.0,
-        intercept=_number(rescale, "RescaleIntercept") or 0.0,
+        slope=slope,
+        intercept=intercept,
+        has_malformed_rescale=rescale is None,
     )
+
+
+def _pixel_spacing(dataset: Dataset) -> tuple[float, ...] | None:
+    """Return the millimetres between rows and between columns. One number stands for both."""
+    spacing = _numbers(dataset, "PixelSpacing", 1, 2)
+    if spacing is None:
+        # A Secondary Capture has a tag of its own.
+        with suppress(_MalformedTag):
+            spacing = _numbers(dataset, "NominalScannedPixelSpacing", 1, 2)
+    return (spacing[0], spacing[-1]) if spacing and min(spacing) > 0 else None
+
+
+def _rescale(dataset: Dataset) -> tuple[float, float] | None:
+    """Return the slope and the intercept, or None if either is malformed."""
+    try:
+        (slope,) = _numbers(dataset, "RescaleSlope", 1) or [1.0]
+        (intercept,) = _numbers(dataset, "RescaleIntercept", 1) or [0.0]
+    except _MalformedTag:
+        return None
+    return slope or 1.0, intercept
 
 
 def _value(dataset: Dataset, keyword: str) -> Any:
@@ -214,18 +257,38 @@ def _value(dataset: Dataset, keyword: str) -> Any:
     return None if element is None else element.value
 
 
-def _number(dataset: Dataset, keyword: str) -> float | None:
-    numbers = _numbers(dataset, keyword, 1)
-    return None if numbers is None else numbers[0]
+def _optional_value(dataset: Dataset, keyword: str) -> Any:
+    """Return the value of a tag that an image can be read without, or None if it is malformed."""
+    with suppress(BytesLengthException, NotImplementedError, ValueError):
+        return _value(dataset, keyword)
+    return None
 
 
-def _numbers(dataset: Dataset, keyword: str, count: int) -> tuple[float, ...] | None:
-    """Parse a decimal string. pydicom's own parser refuses the decimal commas that some exporters write."""
-    element = dataset.get_item(_TAGS[keyword])
-    text = b"" if element is None else (element.value or b"").strip(b" \0")
+def _optional_number(dataset: Dataset, keyword: str) -> float | None:
+    """Return the number in a tag that an image can be read without, or None if it is malformed."""
+    with suppress(_MalformedTag):
+        if numbers := _numbers(dataset, keyword, 1):
+            return numbers[0]
+    return None
+
+
+def _text(dataset: Dataset, keyword: str) -> str:
+    """Return a tag's bytes as text, whatever type or character set the file claims for them."""
+    element = dataset.get_item(_TAGS[keyword], keep_deferred=True)
+    if element is None or not isinstance(element.value, bytes):
+        return ""
+    return element.value.strip(b" \0").decode("latin-1")
+
+
+def _numbers(dataset: Dataset, keyword: str, *counts: int) -> tuple[float, ...] | None:
+    """Parse a decimal string of one of these lengths. pydicom refuses the decimal commas that some exporters write."""
+    text = _text(dataset, keyword).rstrip("\\ ")
     if not text:
         return None
-    numbers = tuple(float(part) for part in text.replace(b",", b".").split(b"\\"))
-    if len(numbers) != count or not all(abs(number) < _MAX_NUMBER for number in numbers):
-        raise ValueError("not the numbers that the tag calls for")
+    try:
+        numbers = tuple(float(part) for part in text.replace(",", ".").split("\\"))
+    except ValueError:
+        raise _MalformedTag(keyword) from None
+    if len(numbers) not in counts or not all(abs(number) < _MAX_NUMBER for number in numbers):
+        raise _MalformedTag(keyword)
     return numbers

@@ -4,6 +4,7 @@ pydicom decodes uncompressed pixels, Pillow baseline JPEG, and the GDCM inside S
 """
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 
@@ -15,6 +16,7 @@ from pydicom import Dataset, FileMetaDataset, encaps, uid
 from pydicom.pixels import get_decoder
 
 from raydent.archive import scratch
+from raydent.errors import Reason, ScanError
 from raydent.implants.reading.dicom.codestream import coded_size
 from raydent.implants.reading.dicom.headers import Image, PixelFormat
 from raydent.implants.reading.guards import cut_short, parsing
@@ -23,6 +25,8 @@ from raydent.implants.reading.guards import cut_short, parsing
 _MAX_FRAMES_PER_GDCM_CALL = 8
 _MAX_BYTES_PER_GDCM_CALL = 32 * 2**20
 _KIND = "DICOM in a compression that can be decoded"
+_BITS_ALLOCATED = (8, 16, 32)
+_STANDARD_SYNTAX = re.compile(r"1\.2\.840\.10008(\.[0-9]{1,3}){2,5}")
 
 
 def stored_frames(images: Sequence[Image]) -> Iterator[np.ndarray]:
@@ -38,6 +42,24 @@ def stored_frames(images: Sequence[Image]) -> Iterator[np.ndarray]:
         for image in run:
             with parsing(image.path.name, _KIND):
                 yield from decode(image)
+
+
+def check_encoding(image: Image) -> None:
+    """Refuse, by name, a way of storing pixels that is not read."""
+    syntax = image.format.syntax
+    is_standard = _STANDARD_SYNTAX.fullmatch(syntax)
+    if image.format.bits_allocated not in _BITS_ALLOCATED:
+        feature = f"has {image.format.bits_allocated}-bit pixels"
+    elif not is_standard:
+        feature = "is in a private transfer syntax"
+    elif not syntax.is_transfer_syntax or syntax in uid.MPEGTransferSyntaxes:
+        feature = f"is in the transfer syntax {syntax.name}"
+    else:
+        return
+    raise ScanError(
+        Reason.UNREADABLE,
+        f"{image.path.name} {feature}, which raydent does not read; export it as uncompressed 16-bit DICOM",
+    )
 
 
 def check_length(image: Image) -> None:

@@ -10,7 +10,7 @@ from raydent.implants.reading import repairs
 from raydent.implants.reading.compression import check_ratio
 from raydent.implants.reading.dicom.finding import Series, same_orientation
 from raydent.implants.reading.dicom.headers import Frame, Image
-from raydent.implants.reading.dicom.pixels import check_length, stored_frames
+from raydent.implants.reading.dicom.pixels import check_encoding, check_length, stored_frames
 from raydent.implants.reading.geometry import (
     ASSUMED_ORIENTATION,
     Spacing,
@@ -47,6 +47,8 @@ def read_series(series: Series, *, spacing_mm: Spacing = None) -> Volume:
     if other := _OTHER_MODALITIES.get(images[0].modality):
         raise ScanError(Reason.NOT_CBCT, f"{name} is {other}, not a CBCT")
     with silenced(), parsing(name, "DICOM"):
+        for image in images:
+            check_encoding(image)
         slots, index_to_patient = _lay_out(images, spacing_mm, name)
         present = np.unique(slots)
         step_mm = float(np.linalg.norm(index_to_patient[:3, 2]))
@@ -131,6 +133,10 @@ def _read_voxels(images: tuple[Image, ...], slots: np.ndarray, name: str) -> np.
     }
     # Each scan is later normalised from its own values, so a rescale that all slices share is not applied.
     as_stored = len(scales) == 1
+    if not as_stored and any(frame.has_malformed_rescale for frame in _frames(images)):
+        raise ScanError(
+            Reason.UNREADABLE, f"{name} has a malformed RescaleSlope or RescaleIntercept, which is needed"
+        )
     dtype = images[0].format.dtype if as_stored else np.dtype(np.float32)
     for image in images:
         check_length(image)
