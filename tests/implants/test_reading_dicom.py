@@ -11,6 +11,7 @@ from pydicom.tag import Tag
 
 from raydent.errors import Reason, ScanError
 from raydent.implants.reading import read_volume, write_dicom
+from raydent.implants.reading.geometry import fit_stack
 from raydent.implants.volume import Volume
 from tests.implants.dicom_files import MATRIX, VOXELS, encoded, enhanced, multi_frame, placed, save, slices
 from tests.implants.volume_checks import assert_volume, itk_matrix, refusal
@@ -82,6 +83,27 @@ def test_rounded_positions_do_not_add_up(read):
     volume = read(datasets[:30] + datasets[46:])
     assert len(volume.voxels) == 90
     np.testing.assert_allclose(volume.index_to_patient, matrix, atol=1e-4)
+
+
+@pytest.mark.parametrize("lost", [[], [7, 30, 31, 32]], ids=["whole", "holes"])
+@pytest.mark.parametrize("turn_deg", [(0, 0, 0), (7, -4, 11)], ids=["axial", "oblique"])
+@pytest.mark.parametrize("step_mm", [0.15, 0.16, 0.2, 0.25, 0.33])
+def test_positions_rounded_to_a_tenth_of_a_millimetre(step_mm, turn_deg, lost):
+    matrix = placed(spacing=(1, 1, step_mm), turn_deg=turn_deg)
+    slots = np.delete(np.arange(60), lost)
+    positions = (matrix[:3, 3] + slots[:, None] * matrix[:3, 2]).round(1)
+    stack = fit_stack(positions, matrix[:3, 2] / step_mm, "a series")
+    assert stack.slots.tolist() == slots.tolist()
+    np.testing.assert_allclose(stack.step_mm, matrix[:3, 2], atol=1e-3)
+    np.testing.assert_allclose(stack.origin_mm, matrix[:3, 3], atol=0.06)
+
+
+def test_rounding_explains_neither_true_holes_nor_a_change_of_step():
+    slots = np.delete(np.arange(60), [3, 5, 9, 12, 50])
+    normal = np.array([0, 0, 1])
+    assert fit_stack(np.outer(slots * 0.1, normal), normal, "a").slots.tolist() == slots.tolist()
+    heights = np.cumsum([0.2] * 30 + [0.3] * 30)
+    assert "unevenly" in refusal(Reason.BAD_GEOMETRY, fit_stack, np.outer(heights, normal), normal, "a")
 
 
 @pytest.mark.parametrize(

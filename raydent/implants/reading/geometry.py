@@ -22,6 +22,13 @@ _SAME_PLACE_MM = 0.005
 _USUAL_GAP_TOLERANCE = 0.3
 # Headers round positions, commonly to 0.01 mm.
 _MAX_OFF_GRID_MM = 0.05
+# Some round them to 0.1 mm, which is nearly a whole step.
+_COARSE_ROUNDING_MM = 0.1
+# Half of that rounding, and the error of a line that is fitted through rounded positions.
+_MAX_OFF_ROUNDED_GRID_MM = 0.095
+# This many separate holes, at more than this share of the steps, may be only the effect of rounding.
+_MIN_FALSE_HOLES = 3
+_FALSE_HOLE_SHARE = 0.04
 
 
 def given_spacing(spacing_mm: Spacing, name: str, reason: Reason = Reason.NO_SPACING) -> np.ndarray:
@@ -83,18 +90,50 @@ def fit_stack(positions_mm: np.ndarray, normal: np.ndarray, name: str) -> SliceS
     first = positions_mm[order[0]]
     last = positions_mm[order[-1]]
     gaps = np.diff(heights[order])
-    slots = np.zeros(len(order), int)
-    if not np.any(gaps > _SAME_PLACE_MM):
-        return SliceStack(slots, first, None)
+    is_apart = gaps > _SAME_PLACE_MM
+    if not is_apart.any():
+        return SliceStack(np.zeros(len(order), int), first, None)
 
-    slots[order[1:]] = np.cumsum(np.rint(gaps / _usual_gap(gaps[gaps > _SAME_PLACE_MM])))
+    steps = np.rint(gaps / _usual_gap(gaps[is_apart]))
+    slots = _slots(order, steps)
     step = (last - first) / slots.max()
     off_grid = np.linalg.norm(first + slots[:, None] * step - positions_mm, axis=1).max()
-    if not off_grid <= _MAX_OFF_GRID_MM:
+    is_on_grid = off_grid <= _MAX_OFF_GRID_MM
+    has_many_holes = np.count_nonzero(steps > 1) >= max(_MIN_FALSE_HOLES, _FALSE_HOLE_SHARE * len(steps))
+    if not is_on_grid or has_many_holes or not steps[is_apart].all():
+        rounded = _fit_rounded(positions_mm, normal, order)
+        if rounded and not (is_on_grid and np.array_equal(rounded.slots, slots)):
+            return rounded
+    if not is_on_grid:
         raise bad_geometry(
             name, f"its slices are unevenly spaced, up to {off_grid:.2f} mm off a regular grid"
         )
     return SliceStack(slots, first, step)
+
+
+def _fit_rounded(positions_mm: np.ndarray, normal: np.ndarray, order: np.ndarray) -> SliceStack | None:
+    """Fit a grid by least squares to positions that were rounded to 0.1 mm. Return None if they are not such."""
+    in_tenths = (positions_mm - positions_mm[0]) / _COARSE_ROUNDING_MM
+    if not np.allclose(in_tenths, np.rint(in_tenths), rtol=0, atol=1e-3):
+        return None
+    gaps = np.diff(positions_mm[order] @ normal)
+    is_apart = gaps > _SAME_PLACE_MM
+    # Rounding changes a gap by less than this.
+    error_mm = _COARSE_ROUNDING_MM * np.abs(normal).sum()
+    is_usual = is_apart & (gaps < np.median(gaps[is_apart]) + error_mm + _SAME_PLACE_MM)
+    step_mm = gaps[is_usual].mean()
+    is_hole = gaps > step_mm + error_mm - _SAME_PLACE_MM
+    slots = _slots(order, np.where(is_hole, np.rint(gaps / step_mm), is_apart))
+    step, origin = np.polyfit(slots, positions_mm, deg=1)
+    off_grid = np.abs(origin + slots[:, None] * step - positions_mm).max()
+    return SliceStack(slots, origin, step) if off_grid <= _MAX_OFF_ROUNDED_GRID_MM else None
+
+
+def _slots(order: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Number the slices, given their order and the number of steps from each to the next."""
+    slots = np.zeros(len(order), int)
+    slots[order[1:]] = np.cumsum(steps)
+    return slots
 
 
 def _usual_gap(gaps: np.ndarray) -> float:
