@@ -6,7 +6,16 @@ from pydicom import uid
 
 from raydent.errors import Reason, UsageError
 from raydent.implants.reading import find_volumes, read_series, read_volume
-from tests.implants.dicom_files import VOXELS, placed, save, slices, without_pixels
+from tests.implants.dicom_files import (
+    MATRIX,
+    VOXELS,
+    enhanced,
+    multi_frame,
+    placed,
+    save,
+    slices,
+    without_pixels,
+)
 from tests.implants.volume_checks import assert_volume, refusal
 
 CORONAL = placed(turn_deg=(90, 0, 0))
@@ -73,11 +82,106 @@ def test_slices_that_each_have_a_series_uid_are_one_volume(tmp_path):
     assert_volume(read_volume(tmp_path))
 
 
-def test_lone_slices_of_different_patients_stay_apart(tmp_path):
-    datasets = slices()[:3]
+def with_uids_of_their_own(datasets):
     for index, dataset in enumerate(datasets):
         dataset.SeriesInstanceUID = dataset.FrameOfReferenceUID = f"1.2.{index}"
+    return datasets
+
+
+def test_slices_that_share_no_uid_are_one_volume_if_they_fill_a_grid(tmp_path):
+    save(with_uids_of_their_own(slices()), tmp_path)
+    assert_volume(read_volume(tmp_path))
+    datasets = with_uids_of_their_own(slices())
+    for dataset, height in zip(datasets, [3, 41, 17, 8, 52, 29, 33, 60, 12], strict=True):
+        dataset.ImagePositionPatient = [0, 0, height]
     save(datasets, tmp_path)
+    assert len(find(tmp_path).volumes) == 9
+    save(with_uids_of_their_own(slices(ImagePositionPatient=[0, 0, 0], InstanceNumber=1)), tmp_path)
+    assert len(find(tmp_path).volumes) == 9
+
+
+CAPTURE = {"SOPClassUID": uid.SecondaryCaptureImageStorage, "Modality": "OT", **UNPLACED}
+
+
+@pytest.mark.parametrize("pack", [list, lambda datasets: [multi_frame(datasets)]], ids=["files", "frames"])
+@pytest.mark.parametrize("count", [3, 9])
+def test_a_secondary_capture_with_no_positions_is_a_volume(tmp_path, pack, count):
+    tags = {"PixelSpacing": None, "NominalScannedPixelSpacing": [0.25, 0.3], "SliceThickness": 0.4}
+    save(pack(slices(VOXELS[:count], **CAPTURE, **tags)), tmp_path)
+    matrix = np.diag([0.3, 0.25, 0.4, 1])
+    assert_volume(read_volume(tmp_path), VOXELS[:count], matrix, flags=("assumed_orientation",))
+
+
+def test_a_long_series_that_cannot_be_read_says_why(tmp_path):
+    datasets = slices(**CAPTURE, PixelSpacing=None)
+    save(datasets, tmp_path)
+    assert "--spacing" in refusal(Reason.NO_SPACING, read_volume, tmp_path)
+    for dataset in datasets:
+        dataset.set_pixel_data(np.zeros((8, 8, 3), np.uint8), "RGB", 8)
+    save(datasets, tmp_path)
+    assert "holds colours" in refusal(Reason.NOT_CBCT, read_volume, tmp_path)
+
+
+def test_a_full_mouth_series_of_radiographs_is_no_volume(tmp_path):
+    save(slices(Modality="IO", **UNPLACED), tmp_path)
+    assert find(tmp_path).volumes == []
+
+
+DERIVED = {"ImageType": ["DERIVED", "SECONDARY", "MIP"]}
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        DERIVED,
+        DERIVED | {"ImagePositionPatient": [0, 0, 0]},
+        DERIVED | {"ImagePositionPatient": None},
+        {"SliceThickness": 20},
+        {"PixelSpacing": [0.1, 0.1]},
+    ],
+)
+def test_a_derived_image_in_the_series_is_left_out(tmp_path, tags):
+    save(slices(VOXELS[::-1], **tags)[3:4] + slices(), tmp_path)
+    assert_volume(read_volume(tmp_path))
+    assert find(tmp_path).ignored == 1
+
+
+def numbered_on(datasets):
+    for dataset in datasets:
+        dataset.InstanceNumber += len(datasets)
+    return datasets
+
+
+THICKER = placed(spacing=(0.3, 0.25, 1.0))
+FINER = placed(spacing=(0.1, 0.1, 0.4))
+
+
+@pytest.mark.parametrize(
+    ("pack", "tags", "matrix"),
+    [
+        (list, {"ConvolutionKernel": "SOFT"}, MATRIX),
+        (list, {"AcquisitionNumber": 2}, MATRIX),
+        (list, {"SliceThickness": 1}, THICKER),
+        (list, {}, FINER),
+        (numbered_on, {}, MATRIX),
+        (lambda datasets: [enhanced(datasets)], {}, MATRIX),
+    ],
+)
+def test_a_second_reconstruction_in_the_series_is_a_volume_of_its_own(tmp_path, pack, tags, matrix):
+    save(slices() + pack(slices(VOXELS // 2, matrix, **tags)), tmp_path)
+    first, second = find(tmp_path).volumes
+    assert first.tag != second.tag
+    assert_volume(read_series(first))
+    assert_volume(read_series(second), VOXELS // 2, matrix)
+
+
+def test_tags_that_vary_do_not_split_a_sound_volume(tmp_path):
+    save(slices(AcquisitionNumber=1)[:1] + slices(AcquisitionNumber=2, **DERIVED)[1:], tmp_path)
+    assert_volume(read_volume(tmp_path))
+
+
+def test_lone_slices_of_different_patients_stay_apart(tmp_path):
+    save(with_uids_of_their_own(slices()[:3]), tmp_path)
     assert len(find(tmp_path).volumes) == 3
 
 

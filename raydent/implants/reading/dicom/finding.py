@@ -1,7 +1,6 @@
 """Sort one folder's files into DICOM volumes, files that need an error of their own, and the rest."""
 
 import hashlib
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,14 +13,19 @@ from raydent.implants.reading.dicom.headers import (
     looks_like_dicom,
     read_image_header,
 )
+from raydent.implants.reading.dicom.stacks import (
+    MIN_SLICES,
+    frame_count,
+    is_one_volume,
+    reconstructions,
+    stacks_of,
+)
 from raydent.implants.reading.guards import checked_start, parsing, silenced
 
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 _MAX_ROWS_PER_REASON = 3
-# Fewer lone images than this in one frame of reference are more likely scouts than a volume.
-_MIN_REGROUPED_SLICES = 8
-# The distance between two sets of direction cosines that rounding explains: about a tenth of a degree.
-_ORIENTATION_TOLERANCE = 2e-3
+# Intraoral radiographs, photographs, endoscopy and microscopy. CBCT units call themselves CT, DX, PX, XA or OT.
+_NEVER_SLICES = {"IO", "XC", "ES", "GM", "SM"}
 
 Rejection = tuple[Path, ScanError]
 
@@ -105,17 +109,32 @@ def _condensed(rejected: list[Rejection]) -> list[Rejection]:
 
 def _volumes(images: list[Image]) -> list[Series]:
     """Group images into volumes. A lone slice counts only where there is no volume: beside one, it is a scout."""
-    stacks_of = {uid: _stacks(members) for uid, members in _by_series(images).items()}
+    grey = [image for image in images if not image.format.is_colour]
+    by_uid = {
+        uid: [part for stack in stacks_of(members) for part in reconstructions(stack)]
+        for uid, members in _by_series(grey).items()
+    }
     volumes = []
-    for uid, stacks in stacks_of.items():
+    for uid, stacks in by_uid.items():
         for index, stack in enumerate(filter(_is_volume, stacks)):
             volumes.append(Series(_tag(uid if index == 0 else f"{uid}/{index}"), tuple(stack)))
     if volumes:
         return volumes
-    return [
+    slices = [
         Series(_tag(uid), tuple(stacks[0]))
-        for uid, stacks in stacks_of.items()
+        for uid, stacks in by_uid.items()
         if len(stacks) == 1 and _is_slice(stacks[0][0])
+    ]
+    return slices or _colour_series(images)
+
+
+def _colour_series(images: list[Image]) -> list[Series]:
+    """Find the long series in colour. They are not read, but may be all that is left of a scan, so they get a row."""
+    colour = [image for image in images if image.format.is_colour]
+    return [
+        Series(_tag(uid), tuple(members))
+        for uid, members in _by_series(colour).items()
+        if frame_count(members) >= MIN_SLICES
     ]
 
 
@@ -126,55 +145,45 @@ def _tag(key: str) -> str:
 def _by_series(images: list[Image]) -> dict[str, list[Image]]:
     """Group images by series UID.
 
-    Some anonymisers give each slice a series UID of its own. Such slices are grouped by frame of reference.
+    Some anonymisers give each slice a series UID of its own. Such slices are grouped by frame of reference or,
+    if that is their own too, by filling one grid.
     """
     sizes = Counter(image.series_uid for image in images)
     lone_counts = Counter(image.frame_of_reference_uid for image in images if sizes[image.series_uid] == 1)
     series = defaultdict(list)
+    strays = []
     for image in images:
         reference = image.frame_of_reference_uid
         is_lone = sizes[image.series_uid] == 1
-        if is_lone and reference and lone_counts[reference] >= _MIN_REGROUPED_SLICES:
+        if is_lone and reference and lone_counts[reference] >= MIN_SLICES:
             series[reference].append(image)
+        elif is_lone and len(image.frames) == 1:
+            strays.append(image)
         else:
             series[image.series_uid].append(image)
+    for stack in stacks_of(strays):
+        is_regrouped = len(stack) >= MIN_SLICES and is_one_volume(stack)
+        for image in stack:
+            series[stack[0].series_uid if is_regrouped else image.series_uid].append(image)
     return series
 
 
-def _stacks(images: list[Image]) -> list[list[Image]]:
-    """Split a series by size and orientation. It may also hold a scout, or one volume cut along three planes."""
-    stacks: list[list[Image]] = []
-    for image in images:
-        for stack in stacks:
-            if _stackable(stack[0], image):
-                stack.append(image)
-                break
-        else:
-            stacks.append([image])
-    return stacks
-
-
-def _stackable(first: Image, second: Image) -> bool:
-    if (first.format.rows, first.format.columns) != (second.format.rows, second.format.columns):
-        return False
-    return same_orientation(first.frames[0].orientation, second.frames[0].orientation)
-
-
-def same_orientation(first: tuple[float, ...] | None, second: tuple[float, ...] | None) -> bool:
-    """Compare two values of ImageOrientationPatient. One that is missing equals only another that is missing."""
-    if first is None or second is None:
-        return first == second
-    return math.dist(first, second) < _ORIENTATION_TOLERANCE
-
-
 def _is_volume(stack: list[Image]) -> bool:
-    """Tell a volume from a series of radiographs or photographs, which have no position."""
+    """Tell a volume from a few radiographs or screenshots, which have no position."""
     image = stack[0]
-    has_position = image.frames[0].position_mm is not None
-    frame_count = sum(len(member.frames) for member in stack)
-    return frame_count > 1 and (has_position or image.modality == "CT")
+    count = frame_count(stack)
+    if image.frames[0].position_mm is not None or image.modality == "CT":
+        return count > 1
+    is_long = count >= MIN_SLICES and image.modality not in _NEVER_SLICES
+    return is_long or (count > 1 and _is_slice(image))
 
 
 def _is_slice(image: Image) -> bool:
-    """Tell a lone CBCT slice from a screenshot or a radiograph."""
-    return image.frames[0].position_mm is not None or (image.modality == "CT" and not image.is_capture)
+    """Tell a CBCT slice from a screenshot or a radiograph, which have neither a position nor a thickness."""
+    frame = image.frames[0]
+    has_thickness = bool(frame.pixel_spacing_mm and frame.slice_spacing_mm) and image.modality in (
+        "CT",
+        "OT",
+        "",
+    )
+    return frame.position_mm is not None or has_thickness or (image.modality == "CT" and not image.is_capture)

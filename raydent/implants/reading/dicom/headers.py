@@ -31,7 +31,9 @@ _KEYWORDS = """
     NumberOfFrames Rows Columns SamplesPerPixel PhotometricInterpretation
     BitsAllocated BitsStored HighBit PixelRepresentation PixelData
 """
-_TAGS = {keyword: Tag(keyword) for keyword in _KEYWORDS.split()}
+# These may tell two reconstructions in one series apart.
+_RECONSTRUCTION_KEYWORDS = ("SeriesNumber", "AcquisitionNumber", "ConvolutionKernel", "SliceThickness")
+_TAGS = {keyword: Tag(keyword) for keyword in (*_KEYWORDS.split(), *_RECONSTRUCTION_KEYWORDS)}
 _FILE_META_GROUP = 2
 _PREAMBLE_BYTES = 128
 # pydicom skips a longer value, such as the pixels, and only notes where it lies.
@@ -58,6 +60,7 @@ class PixelFormat:
     signed: bool
     inverted: bool
     """MONOCHROME1: larger values are darker."""
+    is_colour: bool
 
     @property
     def dtype(self) -> np.dtype:
@@ -94,6 +97,9 @@ class Image:
     modality: str
     is_capture: bool
     """Whether it is a Secondary Capture, as screenshots are."""
+    image_type: str
+    reconstruction: tuple[str, ...]
+    """The values of the tags that say how it was reconstructed."""
     instance_number: int | None
     format: PixelFormat
     frames: tuple[Frame, ...]
@@ -121,7 +127,7 @@ def looks_like_dicom(start: bytes) -> bool:
 def read_image_header(path: Path) -> Image | None:
     """Read one file's header.
 
-    Returns None for sound DICOM that can be no part of a volume: a DICOMDIR, report, scout or colour picture.
+    Returns None for sound DICOM that can be no part of a volume: a DICOMDIR, report or scout.
     """
     _check_deflated_size(path)
     header = pydicom.dcmread(path, defer_size=_DEFER_BYTES, force=True, specific_tags=list(_TAGS.values()))
@@ -130,7 +136,7 @@ def read_image_header(path: Path) -> Image | None:
         if _sop_class(header) and "Image Storage" not in _sop_class(header).name:
             return None
         raise ScanError(Reason.UNREADABLE, f"{path.name} is cut short or damaged: it has no pixel data")
-    if _optional_value(header, "SamplesPerPixel") == 3 or "LOCALIZER" in _text(header, "ImageType"):
+    if "LOCALIZER" in _text(header, "ImageType"):
         return None
 
     pixel_format = _pixel_format(header)
@@ -147,6 +153,8 @@ def read_image_header(path: Path) -> Image | None:
         frame_of_reference_uid=_text(header, "FrameOfReferenceUID"),
         modality=_text(header, "Modality"),
         is_capture="Secondary Capture" in _sop_class(header).name,
+        image_type=_text(header, "ImageType"),
+        reconstruction=tuple(_text(header, keyword) for keyword in _RECONSTRUCTION_KEYWORDS),
         instance_number=None if number is None else int(number),
         format=pixel_format,
         frames=frames,
@@ -195,6 +203,7 @@ def _pixel_format(header: Dataset) -> PixelFormat:
         high_bit=high_bit,
         signed=_value(header, "PixelRepresentation") == 1,
         inverted=_text(header, "PhotometricInterpretation") == "MONOCHROME1",
+        is_colour=_optional_value(header, "SamplesPerPixel") == 3,
     )
 
 

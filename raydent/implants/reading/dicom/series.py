@@ -8,9 +8,10 @@ import numpy as np
 from raydent.errors import Reason, ScanError
 from raydent.implants.reading import repairs
 from raydent.implants.reading.compression import check_ratio
-from raydent.implants.reading.dicom.finding import Series, same_orientation
+from raydent.implants.reading.dicom.finding import Series
 from raydent.implants.reading.dicom.headers import Frame, Image
 from raydent.implants.reading.dicom.pixels import check_encoding, check_length, stored_frames
+from raydent.implants.reading.dicom.stacks import AXIAL, SPACING_TOLERANCE, same_orientation
 from raydent.implants.reading.geometry import (
     ASSUMED_ORIENTATION,
     Spacing,
@@ -20,6 +21,7 @@ from raydent.implants.reading.geometry import (
     placement,
 )
 from raydent.implants.reading.guards import check_shape, parsing, silenced
+from raydent.implants.reading.stored_volume import not_grey
 from raydent.implants.volume import Volume
 
 # CBCT units call themselves CT, DX, PX, XA or OT, so it is the others that are listed.
@@ -31,10 +33,8 @@ _OTHER_MODALITIES = {
     "SEG": "a segmentation",
     "RTDOSE": "a dose map",
 }
-_AXIAL = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
-# Headers may round direction cosines to two decimals, and pixel spacings to three or four digits.
+# Headers may round direction cosines to two decimals.
 _ORTHONORMAL_TOLERANCE = 0.02
-_SPACING_TOLERANCE = 1e-3
 
 
 def read_series(series: Series, *, spacing_mm: Spacing = None) -> Volume:
@@ -46,6 +46,8 @@ def read_series(series: Series, *, spacing_mm: Spacing = None) -> Volume:
     name = f"the series of {images[0].path.name}"
     if other := _OTHER_MODALITIES.get(images[0].modality):
         raise ScanError(Reason.NOT_CBCT, f"{name} is {other}, not a CBCT")
+    if images[0].format.is_colour:
+        raise not_grey(name)
     with silenced(), parsing(name, "DICOM"):
         for image in images:
             check_encoding(image)
@@ -83,7 +85,7 @@ def _directions(frames: list[Frame], name: str) -> np.ndarray:
     """Return the (2, 3) unit vectors along which the column index and the row index grow."""
     if not all(same_orientation(frame.orientation, frames[0].orientation) for frame in frames):
         raise bad_geometry(name, "its slices are not parallel")
-    directions = np.reshape(frames[0].orientation or _AXIAL, (2, 3))
+    directions = np.reshape(frames[0].orientation or AXIAL, (2, 3))
     if not np.allclose(directions @ directions.T, np.eye(2), atol=_ORTHONORMAL_TOLERANCE):
         raise bad_geometry(name, "its orientation is not two perpendicular unit vectors")
     return directions / np.linalg.norm(directions, axis=1, keepdims=True)
@@ -94,7 +96,7 @@ def _pixel_spacing(frames: list[Frame], spacing_mm: Spacing, name: str) -> np.nd
     recorded = np.array([frame.pixel_spacing_mm for frame in frames if frame.pixel_spacing_mm])
     if not len(recorded):
         return given_spacing(spacing_mm, name)[:2]
-    if not np.allclose(recorded, recorded[0], rtol=_SPACING_TOLERANCE):
+    if not np.allclose(recorded, recorded[0], rtol=SPACING_TOLERANCE):
         raise bad_geometry(name, "its slices differ in pixel spacing")
     return recorded[0, ::-1]
 
