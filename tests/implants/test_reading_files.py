@@ -198,9 +198,10 @@ AS_TEXT = " ".join(map(str, VOXELS.flat)).encode()
         ("encoding: hex", VOXELS.tobytes().hex().encode()),
         ("encoding: GZ", gzip.compress(VOXELS[:4].tobytes()) + gzip.compress(VOXELS[4:].tobytes())),
         ("encoding: gzip\nbyte skip: 5", gzip.compress(b"extra" + VOXELS.tobytes())),
+        ("encoding: gzip\nline skip: 2", b"two\nlines\n" + gzip.compress(VOXELS.tobytes())),
         ("encoding: raw\nbyte skip: -1", b"extra" + VOXELS.tobytes()),
     ],
-    ids=["text", "hex", "two gzip members", "zipped after a skip", "at the end"],
+    ids=["text", "hex", "two gzip members", "zipped after a skip", "zipped after lines", "at the end"],
 )
 def test_other_nrrd_encodings(tmp_path, fields, data):
     (tmp_path / "a.nrrd").write_bytes(f"{NRRD_START}{fields}\n\n".encode() + data)
@@ -209,7 +210,42 @@ def test_other_nrrd_encodings(tmp_path, fields, data):
 
 def test_an_encoding_that_itk_lacks_is_not_called_damage(tmp_path):
     (tmp_path / "a.nrrd").write_bytes(f"{NRRD_START}encoding: bzip2\n\nBZh".encode())
-    assert "save it as raw or gzip" in refusal(Reason.UNREADABLE, read_volume, tmp_path / "a.nrrd")
+    message = refusal(Reason.UNREADABLE, read_volume, tmp_path / "a.nrrd")
+    assert re.search("bzip2.*save it as raw or gzip", message)
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "mm_per_unit"),
+    [
+        ("a.nrrd", 'space units: "cm" "cm" "cm"', [10] * 3),
+        ("a.nhdr", 'space units: "microns" "µm" "um"', [0.001] * 3),
+        ("a.nrrd", 'space units: "m" "mm" "Centimeters"', [1000, 1, 10]),
+        ("a.mha", "DistanceUnits = cm", [10] * 3),
+    ],
+)
+def test_units_are_converted(tmp_path, name, line, mm_per_unit):
+    matrix = np.diag([0.3, 0.25, 0.4, 1])
+    matrix[:3, 3] = (-30, 12, 80)
+    path = write(tmp_path / name, itk_image(matrix=matrix / np.array([*mm_per_unit, 1])[:, None]))
+    edit(path, rb"(?=space origin|ElementType)", f"{line}\n".encode())
+    assert_volume(read_volume(path), matrix=matrix)
+
+
+def test_the_units_of_bare_spacings(tmp_path):
+    def saved(unit):
+        header = f'{NRRD_START}units: "{unit}" "{unit}" "{unit}"\nencoding: raw\n\n'
+        (tmp_path / "a.nrrd").write_bytes(header.replace("2 3 4", ".02 .03 .04").encode() + VOXELS.tobytes())
+        return tmp_path / "a.nrrd"
+
+    np.testing.assert_allclose(read_volume(saved("cm")).index_to_patient, np.diag([0.2, 0.3, 0.4, 1]))
+    assert "unit of length" in refusal(Reason.BAD_GEOMETRY, read_volume, saved("furlong"))
+
+
+def test_a_nifti_with_an_unknown_unit_of_time(tmp_path):
+    image = nibabel.Nifti1Image(VOXELS.T, RAS)
+    image.header["xyzt_units"] = 2 | 56
+    image.to_filename(tmp_path / "a.nii")
+    assert_volume(read_volume(tmp_path / "a.nii"))
 
 
 @pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd", ".mha"])

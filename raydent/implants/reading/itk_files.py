@@ -46,8 +46,11 @@ def _read(path: Path, header: TextHeader, image_io: str) -> StoredVolume:
         _check_data(header, math.prod(shape), voxel_bytes, path.name)
         image = reader.Execute()
     voxels = sitk.GetArrayFromImage(image).reshape(shape[::-1])
-    steps_mm, origin_mm = _geometry(image)
-    return StoredVolume(voxels, steps_mm, origin_mm, header.has_spacing, header.is_oriented)
+    steps, origin = _geometry(image)
+    scale = np.array(header.mm_per_unit)
+    return StoredVolume(
+        voxels, scale[:, None] * steps, scale * origin, header.has_spacing, header.is_oriented
+    )
 
 
 def _check_data(header: TextHeader, voxel_count: int, voxel_bytes: int, name: str) -> None:
@@ -74,12 +77,12 @@ def _check_data(header: TextHeader, voxel_count: int, voxel_bytes: int, name: st
 
 
 def _geometry(image: sitk.Image) -> tuple[np.ndarray, np.ndarray]:
-    """Return the (3, 3) steps and the (3,) origin in mm, for an image of two or more dimensions."""
+    """Return the (3, 3) steps and the (3,) origin in the file's unit, for an image of two or more dimensions."""
     dimensions = image.GetDimension()
     stored_steps = np.reshape(image.GetDirection(), (dimensions, dimensions)) * image.GetSpacing()
     used = min(dimensions, 3)
-    steps_mm = np.eye(3)
-    steps_mm[:used, :used] = stored_steps[:used, :used]
-    origin_mm = np.zeros(3)
-    origin_mm[:used] = image.GetOrigin()[:used]
-    return steps_mm, origin_mm
+    steps = np.eye(3)
+    steps[:used, :used] = stored_steps[:used, :used]
+    origin = np.zeros(3)
+    origin[:used] = image.GetOrigin()[:used]
+    return steps, origin

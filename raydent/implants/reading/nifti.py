@@ -15,7 +15,9 @@ from raydent.implants.reading.stored_volume import StoredVolume, not_grey, spati
 
 _GZIP_START = b"\x1f\x8b"
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
-_MM_PER_UNIT = {"meter": 1000.0, "mm": 1.0, "micron": 0.001, "unknown": 1.0}
+# The codes for metres and microns, in the low bits of `xyzt_units`. Any other is taken for millimetres.
+_MM_PER_UNIT = {1: 1000.0, 3: 0.001}
+_SPACE_UNIT_BITS = 0b111
 
 
 def read_nifti(path: Path) -> StoredVolume:
@@ -77,5 +79,5 @@ def _with_geometry(voxels: np.ndarray, header: nibabel.Nifti1Header) -> StoredVo
     pixdim[1:4] = np.where(pixdim[1:4] > 0, pixdim[1:4], 1)
     pixdim[0] = -1 if pixdim[0] < 0 else 1
     matrix = _RAS_TO_LPS @ header.get_best_affine() if is_oriented else np.diag([*pixdim[1:4], 1.0])
-    matrix[:3] *= _MM_PER_UNIT[header.get_xyzt_units()[0]]
+    matrix[:3] *= _MM_PER_UNIT.get(int(header["xyzt_units"]) & _SPACE_UNIT_BITS, 1.0)
     return StoredVolume(voxels, matrix[:3, :3], matrix[:3, 3], has_spacing, is_oriented)

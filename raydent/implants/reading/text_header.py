@@ -1,7 +1,7 @@
 """The few facts in a NRRD or MetaImage header that ITK does not report.
 
-ITK reads the sizes, the geometry and the voxels. But it opens any data file that a header names, and it
-reports 1 mm for a spacing that is missing. So those fields are looked up here, before ITK sees the file.
+ITK reads the sizes, the geometry and the voxels. But it opens any data file that a header names, it
+reports 1 mm for a spacing that is missing, and it ignores units. So those fields are looked up here first.
 """
 
 import re
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from raydent.errors import Reason, ScanError
+from raydent.implants.reading.geometry import bad_geometry
 from raydent.implants.reading.guards import checked_start
 
 Encoding = Literal["raw", "text", "gzip", "zlib"]
@@ -24,6 +25,13 @@ _NRRD_ENCODINGS: dict[str, Encoding] = {
     "text": "text",
     "txt": "text",
     "hex": "text",
+}
+_MM_PER_UNIT = {
+    **dict.fromkeys(["mm", "millimeter", "millimetre", "", "?", "unknown", "pixel", "voxel"], 1.0),
+    **dict.fromkeys(["cm", "centimeter", "centimetre"], 10.0),
+    **dict.fromkeys(["m", "meter", "metre"], 1000.0),
+    **dict.fromkeys(["um", "μm", "micron", "micrometer", "micrometre"], 0.001),
+    **dict.fromkeys(["in", "inch", "inches"], 25.4),
 }
 # A path, a numbered pattern of files, a list of files, standard input or a home folder.
 _NOT_ONE_LOCAL_FILE = re.compile(r"[/\\%]|^LIST|^[-~]")
@@ -39,6 +47,8 @@ class TextHeader:
     encoding: Encoding
     has_spacing: bool
     is_oriented: bool
+    mm_per_unit: tuple[float, ...]
+    """For each of the three axes. ITK takes all lengths for millimetres."""
 
 
 def nrrd_header(path: Path) -> TextHeader:
@@ -47,17 +57,22 @@ def nrrd_header(path: Path) -> TextHeader:
     fields = _fields(text)
     encoding = fields["encoding"][0].lower()
     if encoding not in _NRRD_ENCODINGS:
+        what = "bzip2 compression" if encoding in ("bz2", "bzip2") else "an encoding"
         raise ScanError(
-            Reason.UNREADABLE, f"{path.name} has an encoding that is not read; save it as raw or gzip"
+            Reason.UNREADABLE, f"{path.name} has {what} that raydent does not read; save it as raw or gzip"
         )
     spacing = "".join(fields["spacedirections"] + fields["spacings"])
     is_detached = bool(fields["datafile"])
+    data_file = _data_file(path, fields["datafile"]) if is_detached else path
+    skipped_lines = int(fields["lineskip"][0]) if fields["lineskip"] else 0
+    units = re.findall('"([^"]*)"', "".join(fields["spaceunits"] or fields["units"]))
     return TextHeader(
-        data_file=_data_file(path, fields["datafile"]) if is_detached else path,
-        data_offset=0 if is_detached else len(text),
+        data_file=data_file,
+        data_offset=_after_lines(data_file, 0 if is_detached else len(text), skipped_lines),
         encoding=_NRRD_ENCODINGS[encoding],
         has_spacing=bool(spacing) and not re.search("(?i)nan|none", spacing),
         is_oriented=bool(fields["space"]),
+        mm_per_unit=_mm_per_unit(units, path.name),
     )
 
 
@@ -79,7 +94,31 @@ def metaimage_header(path: Path) -> TextHeader:
         encoding=encoding,
         has_spacing=bool(fields["elementspacing"] or fields["elementsize"]),
         is_oriented=bool(fields["transformmatrix"] or fields["orientation"] or fields["rotation"]),
+        mm_per_unit=_mm_per_unit(fields["distanceunits"][:1] * 3, path.name),
     )
+
+
+def _mm_per_unit(units: list[str], name: str) -> tuple[float, ...]:
+    """Convert the names of up to three axes' units. An axis with none is in millimetres.
+
+    >>> _mm_per_unit(["cm", "Microns"], "a.nrrd")
+    (10.0, 0.001, 1.0)
+    """
+    words = [unit.strip().casefold() for unit in [*units, "", "", ""][:3]]
+    singular = [word if word in _MM_PER_UNIT else re.sub("(?<=...)s$", "", word) for word in words]
+    if not all(word in _MM_PER_UNIT for word in singular):
+        raise bad_geometry(name, "its unit of length is not mm, cm, m, um or in")
+    return tuple(_MM_PER_UNIT[word] for word in singular)
+
+
+def _after_lines(path: Path, offset: int, count: int) -> int:
+    """Return the position in a file that is `count` lines after `offset`."""
+    with path.open("rb") as file:
+        file.seek(offset)
+        for _ in range(count):
+            if not file.readline(_MAX_HEADER_BYTES):
+                break
+        return file.tell()
 
 
 def _header_text(path: Path, *, end: bytes) -> bytes:
