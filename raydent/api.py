@@ -42,6 +42,7 @@ def annotate(
     unit: str | None = None,
     spacing: str | float | None = None,
     case_pattern: str | None = None,
+    exclude: list[str] | None = None,
     redo: bool = False,
     retry_failed: bool = False,
     prune: bool = False,
@@ -57,7 +58,7 @@ def annotate(
     RESULTS remembers the models and the options that change answers. One that is left out keeps its value.
 
     Args:
-        archive: A folder of scans, a CSV or Parquet manifest of them, or one scan. Any path may be s3://.
+        archive: A folder of scans, a CSV or Parquet manifest of them, one scan or one ZIP. Any path may be s3://.
         results: The folder for the tables and the report.
         segmenter: The model folder for arches that have no labels, or `starter`, the default.
         pose_model: A TP-Net model folder, or `starter`, the default.
@@ -70,6 +71,7 @@ def annotate(
         unit: The meshes' unit: mm (the default), cm, m, in or um.
         spacing: Millimetres a voxel, as 0.3 or 0.3x0.3x0.5, for scans that record none.
         case_pattern: A regular expression whose first group finds the patient in a scan's path.
+        exclude: Leave out the files and folders that match this glob, such as `*_bite.stl`. It may be repeated.
         redo: Accept another archive, model or option, and redo the scans that it affects.
         retry_failed: Try the failed scans again, although their files have not changed.
         prune: Erase the results of scans that are no longer in the archive. It stops if they have decisions.
@@ -91,7 +93,8 @@ def annotate(
     plan = make_plan(
         _url(archive),
         _url(results),
-        _reading(numbering, unit, spacing, case_pattern),
+        _reading(numbering, unit, spacing, case_pattern)
+        | {"exclude": [exclude] if isinstance(exclude, str) else exclude},
         {
             "segmenter": _text(segmenter),
             "pose_model": _text(pose_model),

@@ -57,7 +57,7 @@ def _register(function: Callable[..., Any], *, with_json: bool = False) -> None:
 def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
     """Return a parameter as the command line takes it."""
     kind = _AS_TEXT.get(parameter.annotation, parameter.annotation)
-    if parameter.default is False or parameter.name == "scan":
+    if parameter.default is False or parameter.name in ("scan", "exclude"):
         kind = Annotated[kind, Parameter(negative=(), show_default=False)]
     if parameter.name == "axes":
         kind = Annotated[kind, Parameter(allow_leading_hyphen=True)]

@@ -24,12 +24,14 @@ class Reason(StrEnum):
     WRONG_UNIT = "wrong_unit"
     NO_SPACING = "no_spacing"
     BAD_GEOMETRY = "bad_geometry"
+    ENCRYPTED = "encrypted"
     CRASHED = "crashed"
     HUNG = "hung"
     INTERNAL_ERROR = "internal_error"
     UNAVAILABLE = "unavailable"
 
     UNSEGMENTED = "unsegmented"  # only in the results of the first release, which did not segment
+    UNREAD_FORMAT = "unread_format"
     THREESHAPE = "3shape"
     NEEDS_SPACING = "needs_spacing"
     NOT_CBCT = "not_cbct"
@@ -41,7 +43,14 @@ class Reason(StrEnum):
         return "skipped" if self in _SKIPPED else "failed"
 
 
-_SKIPPED = {Reason.UNSEGMENTED, Reason.THREESHAPE, Reason.NEEDS_SPACING, Reason.NOT_CBCT, Reason.NO_TEETH}
+_SKIPPED = {
+    Reason.UNSEGMENTED,
+    Reason.UNREAD_FORMAT,
+    Reason.THREESHAPE,
+    Reason.NEEDS_SPACING,
+    Reason.NOT_CBCT,
+    Reason.NO_TEETH,
+}
 
 
 class ScanError(RaydentError):

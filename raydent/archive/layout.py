@@ -36,6 +36,7 @@ _PATIENT_NUMBER = re.compile(
     _ALONE.format(r"(?:p|pt|pat|patient|case|sub|subject)(?:[ _-]?\d+)"), re.IGNORECASE
 )
 _SUFFIX = re.compile(r"\.[a-z][a-z0-9]{1,4}(\.gz)?$", re.IGNORECASE)
+_ZIP_SUFFIX = re.compile(r"\.zip(?=/|$)", re.IGNORECASE)
 _PHOTOGRAPH = re.compile(r"\.(jpe?g|png)$", re.IGNORECASE)
 _WORD = re.compile(r"\d+|[A-Z]?[a-z]+|[^\W\d_]+")
 _FDI = re.compile(r"[1-8][1-8]")
@@ -122,19 +123,20 @@ def _parsed(paths: list[str]) -> dict[str, _Path]:
             after_year = is_date or is_month_or_day
             if _is_clinic(part):
                 clinics.append(part)
-            elif name and not after_year:
+            elif name and not after_year and name not in names:
                 names.append(name)
         return tuple(names), tuple(clinics)
 
     parsed = {}
     for path in paths:
-        folder, _, last = path.rpartition("/")
+        unzipped = _ZIP_SUFFIX.sub("", path)
+        folder, _, last = unzipped.rpartition("/")
         if _PHOTOGRAPH.search(last):  # a camera's numbering says nothing of whose it is
             parsed[path] = _Path(*in_folder(folder), "")
         elif _SUFFIX.search(last):
             parsed[path] = _Path(*in_folder(folder), _SUFFIX.sub("", last))
         else:
-            parsed[path] = _Path(*in_folder(path), "")
+            parsed[path] = _Path(*in_folder(unzipped), "")
     return parsed
 
 

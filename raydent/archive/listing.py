@@ -3,7 +3,9 @@
 import errno
 import os
 import posixpath
+import re
 from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,6 +15,28 @@ from raydent.archive.output_folders import MARKERS
 # In a folder that raydent wrote, these could be taken for scans. Anything else there is listed as usual.
 _OWN_ENTRIES = {"attachments", "journal", "learning-curve.png", "lock", "pictures", "runs", "unfinished"}
 _FILES_OF_A_MODEL = {"model.json", "model.safetensors"}
+# Copies that file servers and desktops keep of files that were changed or deleted.
+_NEVER_LISTED = (
+    ".snapshot",
+    ".snapshots",
+    "~snapshot",
+    "#snapshot",
+    ".zfs",
+    ".Trash*",
+    "$RECYCLE.BIN",
+    "#recycle",
+    "@eaDir",
+)
+
+
+class Member(NamedTuple):
+    """Where a file lies in a ZIP, and how it is compressed."""
+
+    offset: int
+    method: int
+    compressed_size: int
+    size: int
+    crc: int
 
 
 class File(NamedTuple):
@@ -21,6 +45,10 @@ class File(NamedTuple):
     size: int
     version: str
     """The time of the last change, or the ETag."""
+    zip_path: str = ""
+    """The ZIP that holds it, if any; the outermost, where one holds another."""
+    members: tuple[Member, ...] = ()
+    """Its place in that ZIP, after those of any ZIPs in between."""
 
     @property
     def name(self) -> str:
@@ -41,12 +69,34 @@ def locate(root: str, path: str) -> str:
     return path if storage.is_remote(path) else storage.join(root, path)
 
 
-def list_files(root: str, folder: str = "", *, recursive: bool = True) -> Listing:
+def excluding(patterns: Sequence[str]) -> Callable[[str], bool]:
+    """Return a test of whether a path matches one of these globs, or lies in a folder that does.
+
+    A glob may match from any folder down, and in any letter case. Snapshots and recycle bins always match.
+
+    >>> is_excluded = excluding(["*_bite.stl", "2019/old"])
+    >>> [is_excluded(path) for path in ("p/A_Bite.stl", "2019/old/p/a.stl", "2019/older/a.stl")]
+    [True, True, False]
+    """
+    globs = [re.escape(pattern.strip("/")) for pattern in (*filter(None, patterns), *_NEVER_LISTED)]
+    wildcards = "|".join(globs).replace(r"\*\*", ".*").replace(r"\*", "[^/]*").replace(r"\?", "[^/]")
+    matches = re.compile(f"(?:^|/)(?:{wildcards})(?:/|$)", re.IGNORECASE).search
+    return lambda path: matches(path) is not None
+
+
+def list_files(
+    root: str, folder: str = "", *, recursive: bool = True, is_excluded: Callable[[str], bool] | None = None
+) -> Listing:
     """List the files of a folder under `root`, on a disk or on S3."""
     url = locate(root, folder).rstrip("/") or "/"
     if storage.is_remote(url):
-        return _list_objects(url, folder, recursive)
-    return _list_local(url, folder, recursive)
+        listing = _list_objects(url, folder, recursive)
+    else:
+        listing = _list_local(url, folder, recursive, is_excluded)
+    if is_excluded:
+        for name, files in listing.folders.items():
+            listing.folders[name] = [file for file in files if not is_excluded(file.path)]
+    return listing
 
 
 def _list_objects(url: str, folder: str, recursive: bool) -> Listing:
@@ -70,7 +120,7 @@ def _list_objects(url: str, folder: str, recursive: bool) -> Listing:
     return listing
 
 
-def _list_local(url: str, top: str, recursive: bool) -> Listing:
+def _list_local(url: str, top: str, recursive: bool, is_excluded: Callable[[str], bool] | None) -> Listing:
     listing, seen = Listing(), set()
     waiting = deque([(url, top)])
     while waiting:
@@ -89,7 +139,7 @@ def _list_local(url: str, top: str, recursive: bool) -> Listing:
         if not recursive:
             break
         for entry in subfolders:
-            if entry.name in own:
+            if entry.name in own or (is_excluded and is_excluded(posixpath.join(folder, entry.name))):
                 continue
             # Links wait until the end, so that a folder is found under its real name if it has one here.
             add = waiting.append if entry.is_symlink() else waiting.appendleft

@@ -1,9 +1,18 @@
 """A source is the unit of work: the files of one scan, or a folder whose scans only its headers can tell."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from raydent.archive.listing import File
 from raydent.archive.options import ReadOptions
+from raydent.errors import Reason
+
+
+class Problem(NamedTuple):
+    """Why a source cannot be read, where that is known before any worker tries."""
+
+    reason: Reason
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,11 +20,12 @@ class Source:
     name: str
     """Unique in the archive: the file's path, or the folder's."""
     format: str
-    """One of its modality's `formats`. Empty where a manifest names a path with nothing there."""
+    """One of its modality's `formats`. Empty for a source with a `problem`, or for a path with nothing there."""
     files: tuple[File, ...]
     labels: File | None = None
     """A file of labels that belongs to it."""
     options: ReadOptions = field(default_factory=ReadOptions)
+    problem: Problem | None = None
 
     @property
     def all_files(self) -> tuple[File, ...]:
@@ -23,7 +33,8 @@ class Source:
 
     @property
     def size(self) -> int:
-        return sum(file.size for file in self.all_files)
+        """The bytes that reading it takes."""
+        return 0 if self.problem else sum(file.size for file in self.all_files)
 
 
 def split_name(name: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Give a source's files as local paths. Those on S3 are fetched ahead of their turn, into a scratch folder."""
+"""Give a source's files as local paths. Those on S3 or in a ZIP are fetched ahead, into a scratch folder."""
 
 import shutil
 from collections import deque
@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from raydent.archive import scratch, storage
+from raydent.archive import scratch, storage, zips
 from raydent.archive.listing import locate
 from raydent.archive.sources import Source
 from raydent.errors import Reason, ScanError
@@ -24,10 +24,16 @@ class Staged(NamedTuple):
     labels: Path | None
 
 
+class _Fetch(NamedTuple):
+    path: Path
+    pending: Future[None] | None
+    """The work that writes the file there, unless it is a local file already."""
+
+
 def stage(root: str, sources: Sequence[Source]) -> Iterator[Staged | ScanError]:
     """Yield each source's paths in turn. Its copies are removed when the next is asked for."""
     with scratch.folder() as copies, ThreadPoolExecutor(_THREADS) as pool:
-        fetches: deque[list[Path | Future[Path]]] = deque()
+        fetches: deque[list[_Fetch]] = deque()
         ahead_bytes = 0
         for index, source in enumerate(sources):
             for upcoming in range(index + len(fetches), len(sources)):
@@ -35,10 +41,10 @@ def stage(root: str, sources: Sequence[Source]) -> Iterator[Staged | ScanError]:
                     break
                 fetches.append(_start(root, sources[upcoming], copies / str(upcoming), pool))
                 ahead_bytes += sources[upcoming].size
-            paths = fetches.popleft()
-            yield _finish(source, paths)
+            own = fetches.popleft()
+            yield _finish(source, own)
             ahead_bytes -= source.size
-            if any(isinstance(path, Future) for path in paths):
+            if any(fetch.pending for fetch in own):
                 shutil.rmtree(copies / str(index), ignore_errors=True)
 
 
@@ -48,37 +54,50 @@ def unavailable(error: OSError) -> ScanError:
     return ScanError(Reason.UNAVAILABLE, f"storage could not supply it ({cause}); the next run tries again")
 
 
-def _start(root: str, source: Source, folder: Path, pool: ThreadPoolExecutor) -> list[Path | Future[Path]]:
-    """Return each file's local path, or the download that will give it."""
-    paths: list[Path | Future[Path]] = []
-    for file in source.all_files:
+def _start(root: str, source: Source, folder: Path, pool: ThreadPoolExecutor) -> list[_Fetch]:
+    """Start to fetch those of a source's files that are on S3 or in a ZIP."""
+    if source.problem:
+        return []
+    # A label file from another folder may have its scan's name.
+    copies = {
+        file: folder / ("labels" if file is source.labels else "scan") / file.name
+        for file in source.all_files
+    }
+    zipped = {file: copy for file, copy in copies.items() if file.zip_path}
+    extraction = pool.submit(zips.extract, root, zipped) if zipped else None
+    fetches = []
+    for file, copy in copies.items():
         url = locate(root, file.path)
-        # A label file from another folder may have its scan's name.
-        copy = folder / ("labels" if file is source.labels else "scan") / file.name
-        if storage.is_remote(url):
-            paths.append(pool.submit(_download, url, file.size, copy))
+        if file.zip_path:
+            fetches.append(_Fetch(copy, extraction))
+        elif storage.is_remote(url):
+            fetches.append(_Fetch(copy, pool.submit(_download, url, file.size, copy)))
         else:
-            paths.append(Path(url))
-    return paths
+            fetches.append(_Fetch(Path(url), None))
+    return fetches
 
 
-def _download(url: str, size: int, copy: Path) -> Path:
+def _download(url: str, size: int, copy: Path) -> None:
     if size > MAX_FILE_BYTES:
         raise ScanError(Reason.TOO_LARGE, f"{copy.name} has {size:,} bytes; the limit is {MAX_FILE_BYTES:,}")
     copy.parent.mkdir(parents=True, exist_ok=True)
     with storage.opened(url) as files:
         files.get_file(url, str(copy))
-    return copy
 
 
-def _finish(source: Source, fetches: list[Path | Future[Path]]) -> Staged | ScanError:
+def _finish(source: Source, fetches: list[_Fetch]) -> Staged | ScanError:
     """Wait for a source's downloads."""
+    if source.problem:
+        return ScanError(*source.problem)
     if not source.files:
         return ScanError(Reason.UNAVAILABLE, "there is no scan at this path; the next run looks again")
     try:
-        paths = [fetch.result() if isinstance(fetch, Future) else fetch for fetch in fetches]
+        for fetch in fetches:
+            if fetch.pending:
+                fetch.pending.result()
     except ScanError as error:
         return error
     except OSError as error:
         return unavailable(error)
+    paths = [fetch.path for fetch in fetches]
     return Staged(paths[: len(source.files)], paths[-1] if source.labels else None)

@@ -62,8 +62,12 @@ def answer_of_one(source: Any, stage_name: str, options: ReadOptions, device: st
 
 def _read(url: str, stage: Stage, options: ReadOptions, request: Request) -> Scan:
     archive = discover_one(url)
-    tasks = [task for task in tasks_for(archive, options) if task.source.format in stage.modality.formats]
-    request = request._replace(holding=posixpath.basename(url) if storage.is_file(url) else None)
+    # A source with no format is a file that cannot be read, whose error says why.
+    tasks = [
+        task for task in tasks_for(archive, options) if task.source.format in ("", *stage.modality.formats)
+    ]
+    if storage.is_file(url) and not url.lower().endswith(".zip"):
+        request = request._replace(holding=posixpath.basename(url))
     with _ONE_AT_A_TIME:
         readings = list(_reader(os.getpid()).read(archive.root, tasks, request))
     return _the_one([scan for reading in readings for scan in reading.scans], url, stage)

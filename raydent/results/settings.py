@@ -24,6 +24,7 @@ class Settings(BaseModel, frozen=True):
     unit: str = "mm"
     spacing_mm: tuple[float, ...] | None = None
     case_pattern: str | None = None
+    exclude: list[str] = []
     decision_files: list[str] = []
     """The files of the log that have been published, so that the loss of one is noticed."""
 

@@ -6,12 +6,12 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from raydent.archive import fingerprint, storage
-from raydent.archive.listing import File
 from raydent.archive.options import ReadOptions
+from raydent.archive.zip_index import ZipIndex
 from raydent.errors import RaydentError, Reason, ScanError, UsageError
 from raydent.results.folder import ATTACHMENTS, Results
 from raydent.scans.chain import stages_for
-from raydent.scans.discovery import find_again
+from raydent.scans.folders import Folders
 from raydent.scans.isolation import Reader
 from raydent.scans.reading import Request
 from raydent.scans.tasks import Task
@@ -28,7 +28,9 @@ class Visit(NamedTuple):
 def revisit(results: Results, visits: Sequence[Visit], reader: Reader) -> Iterator[Any | RaydentError]:
     """Yield the result of each visit's work, or the reason why there is none."""
     root = results.required_settings().archive
-    sources = find_again(root, {visit.answer.source for visit in visits})
+    folders = Folders(root, ZipIndex())
+    sources = folders.named({visit.answer.source for visit in visits})
+    label_files = folders.files_at(filter(None, (visit.answer.opening["labels"] for visit in visits)))
     for name, run in groupby(visits, lambda visit: visit.answer.source):
         own = list(run)
         made: dict[str, Any] = {}
@@ -37,7 +39,7 @@ def revisit(results: Results, visits: Sequence[Visit], reader: Reader) -> Iterat
             options = ReadOptions(
                 None, opening["unit"], opening["spacing_mm"] and tuple(opening["spacing_mm"])
             )
-            labels = opening["labels"] and File(opening["labels"], 0, "")
+            labels = label_files.get(opening["labels"])
             work = _Work(own, {visit.answer.scan: _attachments(results, visit.answer) for visit in own})
             task = Task(replace(source, labels=labels, options=options))
             [reading] = reader.read(root, [task], Request(work, only={visit.answer.scan for visit in own}))

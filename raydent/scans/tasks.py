@@ -32,7 +32,7 @@ class Task:
     def key(self) -> str:
         """A hash that changes whenever the source might be read differently."""
         modality = modalities().get(self.source.format)
-        decisive = modality and modality.key(self.source, self.context)
+        decisive = modality.key(self.source, self.context) if modality else self.source.problem
         return hashlib.sha256(repr((READING_VERSION, decisive)).encode()).hexdigest()[:24]
 
 
@@ -47,7 +47,7 @@ def tasks_for(archive: Archive, options: ReadOptions) -> list[Task]:
     def task(source: Source) -> Task:
         if options != ReadOptions():
             source = replace(source, options=source.options.over(options))
-        if not source.files:
+        if not source.format:
             return Task(source)
         folder = posixpath.dirname(source.files[0].path)
         return Task(source, context(modalities()[source.format], folder, source.options))

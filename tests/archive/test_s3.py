@@ -1,5 +1,8 @@
 """What differs on S3, against moto's server on loopback."""
 
+import io
+import zipfile
+
 import pytest
 from moto.server import ThreadedMotoServer
 
@@ -7,7 +10,9 @@ from raydent import RaydentError
 from raydent.archive import storage
 from raydent.archive.lock import Lock
 from raydent.archive.staging import stage
+from raydent.archive.zip_index import ZipIndex
 from raydent.scans.discovery import discover
+from raydent.scans.folders import Folders
 
 
 @pytest.fixture(scope="module")
@@ -54,3 +59,20 @@ def test_only_one_run_gets_the_lock(s3):
         with pytest.raises(FileExistsError):  # as when two runs list the folder at the same moment
             storage.create(lock.url, b"")
     assert Lock("s3://bucket/lock").number == 2
+
+
+def test_a_zip_is_a_folder(s3):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("p/x.ply", b"mesh")
+        archive.writestr("p/x.json", b"labels")
+    s3.pipe({"bucket/z/a.zip": content.getvalue(), "bucket/z/cut.zip": content.getvalue()[:40]})
+    s3.pipe_file("bucket/z/cold.zip", content.getvalue(), StorageClass="GLACIER")
+    archive = discover("s3://bucket/z")
+    assert [source.name for source in archive.sources] == ["a.zip/p/x.ply", "cut.zip"]
+    assert [error.partition(":")[0] for error in archive.listing_errors] == ["cold.zip"]
+
+    staged = stage(archive.root, archive.sources)
+    (mesh,), labels = next(staged)
+    assert (mesh.read_bytes(), labels.read_bytes(), next(staged).reason) == (b"mesh", b"labels", "unreadable")
+    assert list(Folders(archive.root, ZipIndex()).named(["a.zip/p/x.ply"])) == ["a.zip/p/x.ply"]

@@ -20,7 +20,7 @@ from raydent.implants.reading.pictures import read_pictures
 from raydent.implants.reading.repairs import DAMAGED_FILES
 from raydent.implants.reading.volume_files import read_volume_file
 from raydent.implants.volume import CbctScan, Volume
-from raydent.scans.discovery import group_folder
+from raydent.scans.folders import group_folder
 from raydent.stages.modality import Contents, Kind, Scan, UnreadScan
 
 

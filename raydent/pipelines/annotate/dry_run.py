@@ -150,7 +150,9 @@ def _answering_seconds(chain: Chain, scan: Scan, *, is_warm: bool) -> float:
 
 
 def _plural(source_format: str) -> str:
-    return modalities()[source_format].formats[source_format] if source_format else "missing path(s)"
+    return (
+        modalities()[source_format].formats[source_format] if source_format else "file(s) that cannot be read"
+    )
 
 
 def _duration(seconds: float) -> str:

@@ -6,10 +6,12 @@ Making a plan writes nothing, so a call that is refused here changes nothing.
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from pathlib import PurePosixPath
 from typing import Any
 
 from raydent.archive import patients
 from raydent.archive.output_folders import require_writable
+from raydent.archive.zip_index import ZipIndex
 from raydent.errors import UsageError
 from raydent.pipelines.annotate import upgrade
 from raydent.results.folder import Results
@@ -48,6 +50,7 @@ class Plan:
     settings: Settings
     remembered: Settings | None
     switches: Switches
+    zips: ZipIndex
 
     def missing(self, entries: Mapping[str, Entry]) -> list[Task]:
         """Return the tasks with no current answer, in a fixed but mixed order, so that the first are a fair sample."""
@@ -69,7 +72,23 @@ class Plan:
         """Return the sources that are no longer in the archive. Only a whole listing with no errors shows that."""
         if not self.archive.is_whole or self.archive.listing_errors:
             return []
-        return sorted(entries.keys() - {source.name for source in self.archive.sources})
+        missing = entries.keys() - {source.name for source in self.archive.sources}
+        # What was in a ZIP that cannot be read now may well be there still.
+        unreadable = tuple(
+            f"{source.name}/" for source in self.archive.sources if source.problem and not source.files
+        )
+        return sorted(name for name in missing if not name.startswith(unreadable))
+
+    def mended(self, entries: Mapping[str, Entry]) -> list[str]:
+        """Return the ZIPs that failed as a whole and now open, so that their files stand in their place."""
+        failed = {name for name, entry in entries.items() if entry.failed}
+        failed -= {source.name for source in self.archive.sources}
+        if not failed:
+            return []
+        holders = {
+            str(each) for source in self.archive.sources for each in PurePosixPath(source.name).parents
+        }
+        return sorted(failed & holders)
 
     @property
     def prunes(self) -> bool:
@@ -95,7 +114,9 @@ def make_plan(
     remembered = results.settings()
     if remembered and not switches.erase_decisions:
         upkeep.require_whole(results, remembered)
-    archive = discover(archive_url, upgrade.stated(results, remembered))
+    zips = ZipIndex(results.path("zips.parquet"))
+    exclude = given["exclude"] if given["exclude"] is not None else remembered and remembered.exclude
+    archive = discover(archive_url, upgrade.stated(results, remembered), exclude=exclude or (), zips=zips)
     if switches.prune and not archive.is_whole:
         raise UsageError(
             "--prune needs the archive's folder: a manifest or a single scan only adds and updates"
@@ -112,7 +133,7 @@ def make_plan(
     settings = models.with_digests(before.model_copy(update=changes))
     if remembered and not switches.redo:
         _refuse_changes(results, remembered, settings)
-    return Plan(archive, results, settings, remembered, switches)
+    return Plan(archive, results, settings, remembered, switches, zips)
 
 
 def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -40,6 +40,8 @@ def publish_all(
     """Log any new decisions, prune if asked to, and replace the tables."""
     results, journal, log = plan.results, Journal(plan.results), DecisionLog(plan.results)
     entries = journal.entries()
+    for source in plan.mended(entries):
+        del entries[source]
     scans = _scans(plan, journal, entries)
     format_1.widen_fingerprints(log, scans)
     imported, notes = log_import(given, log, journal, entries, scans, reviewer) if given else (None, {})

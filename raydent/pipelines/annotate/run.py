@@ -130,6 +130,7 @@ def _remember(plan: Plan) -> None:
         )
     if plan.archive.stated:
         results.remember_stated(plan.archive.stated)
+    plan.zips.save(only_seen=plan.archive.is_whole and not plan.archive.listing_errors)
     upgrade.write(results, plan.settings, DecisionLog(results))
 
 
