@@ -16,6 +16,9 @@ VOLUME = "volume"
 VOLUME_SUFFIXES = frozenset({"nii", "nii.gz", "nrrd", "nhdr", "mha", "mhd"})
 _DETACHED_HEADERS = {"nhdr", "mhd"}
 _RAW_DATA = {"raw", "zraw", "raw.gz"}
+# A data file may be text or zipped, although most files with these suffixes are something else.
+_UNLIKELY_DATA = {"txt", "gz"}
+DICOM_SUFFIXES = frozenset({"dcm", "dicom", "ima"})
 _PICTURES = {"png", "jpg", "jpeg"}
 # DICOM comes under any suffix or none, so it is easier to say what it is not.
 _NOT_DICOM = """
@@ -40,12 +43,12 @@ class Cbct(Modality):
     def group(self, folder: str, files: Sequence[File]) -> list[Source]:
         """All that might be DICOM is one source, since only its headers can tell how many volumes it holds."""
         suffixed = [(file, suffix_of(file)) for file in files]
-        sources = _volume_files(
-            [file for file, suffix in suffixed if suffix in VOLUME_SUFFIXES],
-            [file for file, suffix in suffixed if suffix in _RAW_DATA],
-        )
+        volumes = [file for file, suffix in suffixed if suffix in VOLUME_SUFFIXES]
+        unknown = [file for file, suffix in suffixed if suffix not in self._not_dicom]
+        data_files, surely_data = _data_files(volumes, files, set(unknown))
+        sources = _volume_sources(volumes, data_files)
         name = printable(folder) or "."
-        if maybe_dicom := tuple(file for file, suffix in suffixed if suffix not in self._not_dicom):
+        if maybe_dicom := tuple(file for file in unknown if file not in surely_data):
             sources.append(Source(name, "dicom", maybe_dicom))
         stacks = _picture_stacks([file for file, suffix in suffixed if suffix in _PICTURES])
         for stack in stacks:
@@ -65,21 +68,46 @@ class Cbct(Modality):
 CBCT = Cbct()
 
 
-def _volume_files(files: list[File], raw_data: list[File]) -> list[Source]:
-    masks = _masks(files)
+def _volume_sources(volumes: list[File], data_files: dict[File, list[File]]) -> list[Source]:
+    masks = _masks(volumes)
     paired = set(masks.values())
-    data_by_stem = {stem_of(file): file for file in raw_data}
+    sources = []
+    for file in volumes:
+        if file in paired:
+            continue
+        mask = masks.get(file)
+        data = data_files.get(file, []) + (data_files.get(mask, []) if mask else [])
+        sources.append(Source(printable(file.path), "volume", (file, *dict.fromkeys(data)), mask))
+    return sources
 
-    def with_data(file: File) -> tuple[File, ...]:
-        if suffix_of(file) not in _DETACHED_HEADERS:
-            return (file,)
-        return (file, data_by_stem[stem_of(file)]) if stem_of(file) in data_by_stem else (file, *raw_data)
 
-    return [
-        Source(printable(file.path), "volume", with_data(file), masks.get(file))
+def _data_files(
+    volumes: list[File], files: Sequence[File], unknown: set[File]
+) -> tuple[dict[File, list[File]], set[File]]:
+    """Return the files that each detached header may name, and those files that can be nothing but data.
+
+    `a.nhdr` takes `a.raw`, `a.dat` and the like. A header with no such file takes every file that could be data.
+    `unknown` holds the files whose suffixes do not say what they are.
+    """
+    headers = [file for file in volumes if suffix_of(file) in _DETACHED_HEADERS]
+    if not headers:
+        return {}, set()
+    likely = [
+        file
         for file in files
-        if file not in paired
+        if suffix_of(file) in _RAW_DATA or (file in unknown and suffix_of(file) not in DICOM_SUFFIXES)
     ]
+    unlikely = [file for file in files if suffix_of(file) in _UNLIKELY_DATA]
+    by_stem = defaultdict(list)
+    for file in likely:
+        by_stem[stem_of(file).casefold()].append(file)
+    namesakes = {header: by_stem[stem_of(header).casefold()] for header in headers}
+
+    surely_data = {file for own in namesakes.values() if len(own) == 1 for file in own}
+    spare = set(likely).difference(*namesakes.values())
+    if len(spare) <= sum(not own for own in namesakes.values()):
+        surely_data |= spare
+    return {header: own or likely + unlikely for header, own in namesakes.items()}, surely_data
 
 
 def _masks(files: list[File]) -> dict[File, File]:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from raydent.archive.sources import split_name
 from raydent.errors import Reason, ScanError
+from raydent.implants.modality import DICOM_SUFFIXES
 from raydent.implants.reading.dicom.headers import (
     Image,
     has_dicom_prefix,
@@ -22,7 +24,6 @@ from raydent.implants.reading.dicom.stacks import (
 )
 from raydent.implants.reading.guards import checked_start, parsing, silenced
 
-_DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 _MAX_ROWS_PER_REASON = 3
 # Intraoral radiographs, photographs, endoscopy and microscopy. CBCT units call themselves CT, DX, PX, XA or OT.
 _NEVER_SLICES = {"IO", "XC", "ES", "GM", "SM"}
@@ -73,7 +74,7 @@ def _examine(path: Path) -> Image | None:
 
     Only a file that claims to be DICOM, by its suffix or its first bytes, is worth an error.
     """
-    claims_dicom = path.name.lower().endswith(_DICOM_SUFFIXES)
+    claims_dicom = split_name(path.name)[1] in DICOM_SUFFIXES
     try:
         with parsing(path.name, "DICOM"):
             start = checked_start(path)
