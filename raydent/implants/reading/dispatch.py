@@ -24,13 +24,16 @@ from raydent.scans.folders import group_folder
 from raydent.stages.modality import Contents, Kind, Scan, UnreadScan
 
 
-def open_source(source: Source, staged: Staged) -> Contents:
-    """Find the scans in a source of any CBCT format. Only DICOM's headers are read now."""
+def open_source(source: Source, staged: Staged, *, only_cbct: bool = True) -> Contents:
+    """Find the scans in a source of any CBCT format. Only DICOM's headers are read now.
+
+    With `only_cbct`, reading a photograph or a label map raises.
+    """
     spacing_mm = source.options.spacing_mm
 
     def unread(name: str, read: Callable[..., Volume], flags: tuple[str, ...] = ()) -> UnreadScan:
         def scan() -> Scan:
-            volume = read(spacing_mm=spacing_mm)
+            volume = read(spacing_mm=spacing_mm, only_cbct=only_cbct)
             content = CbctScan(replace(volume, flags=volume.flags + flags), staged.labels, spacing_mm)
             return Scan(name, Kind.CBCT, VOLUME, content, fingerprint=volume.fingerprint)
 
@@ -56,7 +59,10 @@ def open_source(source: Source, staged: Staged) -> Contents:
 
 
 def read_volume(path: str | os.PathLike[str], *, spacing_mm: Spacing = None) -> Volume:
-    """Read a file, or a folder that holds exactly one volume. Pictures beside a volume are passed over."""
+    """Read a file, or a folder that holds exactly one volume, which may be a mask.
+
+    Pictures beside a volume are passed over.
+    """
     path = Path(path)
     if not path.exists():
         raise UsageError(f"{path} does not exist")
@@ -67,7 +73,8 @@ def read_volume(path: str | os.PathLike[str], *, spacing_mm: Spacing = None) -> 
 
     def scans_in(source: Source) -> list[UnreadScan]:
         staged = Staged([folder / file.path for file in source.files], None)
-        return open_source(replace(source, options=ReadOptions(spacing_mm=spacing_mm)), staged).scans
+        with_spacing = replace(source, options=ReadOptions(spacing_mm=spacing_mm))
+        return open_source(with_spacing, staged, only_cbct=False).scans
 
     scans = [scan for source in sources if source.format != "pictures" for scan in scans_in(source)]
     pictures = tuple(file for source in sources if source.format == "pictures" for file in source.files)

@@ -18,15 +18,22 @@ from raydent.implants.reading.geometry import (
     placement,
 )
 from raydent.implants.reading.guards import check_shape, checked_start, parsing, silenced
+from raydent.implants.reading.other_images import refuse_label_map, refuse_oversized, refuse_photograph
 from raydent.implants.volume import Volume
 
 _KIND = "a PNG or JPEG picture"
+_PREVIEW_PIXELS = (256, 256)
 
 
-def read_pictures(files: Sequence[Path], *, spacing_mm: Spacing) -> Volume:
-    """Stack pictures as axial slices in natural name order (2 before 10), from the origin upwards."""
+def read_pictures(files: Sequence[Path], *, spacing_mm: Spacing, only_cbct: bool = False) -> Volume:
+    """Stack pictures as axial slices in natural name order (2 before 10), from the origin upwards.
+
+    With `only_cbct`, photographs and label maps are refused.
+    """
     paths = sorted(files, key=_name_parts)
     name = paths[0].name if len(paths) == 1 else f"the stack of {paths[0].name}"
+    if only_cbct:
+        _refuse_other_pictures(paths[len(paths) // 2], spacing_mm, name)
     spacing = given_spacing(spacing_mm, name, Reason.NEEDS_SPACING)
     index_to_patient = placement(np.diag(spacing), np.zeros(3), name)
     slots = _slots(paths)
@@ -42,8 +49,26 @@ def read_pictures(files: Sequence[Path], *, spacing_mm: Spacing) -> Volume:
             if (pixels.shape, pixels.dtype) != (first.shape, first.dtype):
                 raise bad_geometry(name, f"{path.name} differs from the first picture in size or bit depth")
             voxels[slot] = pixels
+        if only_cbct:
+            refuse_label_map([voxels[slot] for slot in slots], name)
         flags = repairs.mend_stack(voxels, slots, spacing[2], name)
     return Volume(voxels, index_to_patient, (*flags, ASSUMED_ORIENTATION))
+
+
+def _refuse_other_pictures(path: Path, spacing_mm: Spacing, name: str) -> None:
+    """Judge a stack by one picture, so that a folder of photographs is not decoded, and needs no spacing."""
+    with silenced(), parsing(path.name, _KIND):
+        checked_start(path)
+        with PIL.Image.open(path, formats=["PNG", "JPEG"]) as picture:
+            size = picture.size
+            # A JPEG is then decoded at up to an eighth of its size.
+            picture.draft(None, _PREVIEW_PIXELS)
+            check_shape(picture.size, path.name)
+            refuse_photograph(picture, name)
+        if spacing_mm is None:
+            refuse_label_map([_grey_values(path)], name)
+        else:
+            refuse_oversized(given_spacing(spacing_mm, name)[:2] * size, name)
 
 
 def _name_parts(path: Path) -> list[str | int]:

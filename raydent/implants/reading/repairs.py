@@ -52,14 +52,14 @@ def mend_stack(voxels: np.ndarray, present: np.ndarray, step_mm: float, name: st
 
 def blank_slices(voxels: np.ndarray, slots: np.ndarray) -> np.ndarray:
     """Tell which of `slots` hold one grey value throughout. Those at either end are padding, and do not count."""
-    # A sparse sample settles nearly every slice, so the whole slice is seldom read.
-    has_content = np.array([_varies(voxels[slot, ::16, ::16]) or _varies(voxels[slot]) for slot in slots])
+    has_content = np.array([varies(voxels[slot]) for slot in slots])
     inside = np.logical_or.accumulate(has_content) & np.logical_or.accumulate(has_content[::-1])[::-1]
     return inside & ~has_content
 
 
-def _varies(pixels: np.ndarray) -> bool:
-    return bool(pixels.min() != pixels.max())
+def varies(pixels: np.ndarray) -> bool:
+    """Say whether a slice has more than one value. A sparse sample nearly always settles it."""
+    return any(part.min() != part.max() for part in (pixels[::16, ::16], pixels))
 
 
 def mend_invalid_voxels(voxels: np.ndarray) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from raydent.implants.reading.geometry import ASSUMED_ORIENTATION, Spacing, give
 from raydent.implants.reading.guards import parsing, silenced
 from raydent.implants.reading.itk_files import read_metaimage, read_nrrd
 from raydent.implants.reading.nifti import read_nifti
+from raydent.implants.reading.other_images import refuse_label_map
 from raydent.implants.reading.stored_volume import StoredVolume
 from raydent.implants.volume import Volume
 
@@ -24,10 +25,10 @@ _FORMATS = {
 }
 
 
-def read_volume_file(path: Path, *, spacing_mm: Spacing = None) -> Volume:
+def read_volume_file(path: Path, *, spacing_mm: Spacing = None, only_cbct: bool = False) -> Volume:
     """Read a volume in the format that its suffix names. Voxels keep the file's own order.
 
-    `spacing_mm` is used only where the file records none.
+    `spacing_mm` is used only where the file records none. With `only_cbct`, a label map is refused.
     """
     _, suffix = split_name(path.name)
     if suffix not in _FORMATS:
@@ -35,8 +36,10 @@ def read_volume_file(path: Path, *, spacing_mm: Spacing = None) -> Volume:
     kind, read = _FORMATS[suffix]
     with silenced(), parsing(path.name, kind):
         stored = read(path)
-        index_to_patient = placement(_steps(stored, spacing_mm, path.name), stored.origin_mm, path.name)
         flags = repairs.mend_invalid_voxels(stored.voxels)
+        if only_cbct:
+            refuse_label_map(list(stored.voxels), path.name)
+        index_to_patient = placement(_steps(stored, spacing_mm, path.name), stored.origin_mm, path.name)
         # Flagged but not filled: the file may be a mask, whose blank slices are meant.
         if repairs.blank_slices(stored.voxels, np.arange(len(stored.voxels))).any():
             flags += (repairs.BLANK_SLICES,)

@@ -21,6 +21,7 @@ from raydent.implants.reading.geometry import (
     placement,
 )
 from raydent.implants.reading.guards import check_shape, parsing, silenced
+from raydent.implants.reading.other_images import refuse_label_map
 from raydent.implants.reading.stored_volume import not_grey
 from raydent.implants.volume import Volume
 
@@ -37,10 +38,10 @@ _OTHER_MODALITIES = {
 _ORTHONORMAL_TOLERANCE = 0.02
 
 
-def read_series(series: Series, *, spacing_mm: Spacing = None) -> Volume:
+def read_series(series: Series, *, spacing_mm: Spacing = None, only_cbct: bool = False) -> Volume:
     """Read a series that `find_volumes` found. Slices ascend along their normal.
 
-    `spacing_mm` is used only where the headers record none.
+    `spacing_mm` is used only where the headers record none. With `only_cbct`, a label map is refused.
     """
     images = series.images
     name = f"the series of {images[0].path.name}"
@@ -56,6 +57,8 @@ def read_series(series: Series, *, spacing_mm: Spacing = None) -> Volume:
         step_mm = float(np.linalg.norm(index_to_patient[:3, 2]))
         repairs.check_holes(present, step_mm, name)
         voxels = _read_voxels(images, slots, name)
+        if only_cbct:
+            refuse_label_map([voxels[slot] for slot in present], name)
         flags = repairs.mend_stack(voxels, present, step_mm, name)
     if len(present) < len(slots):
         flags += (repairs.DUPLICATE_SLICES,)
