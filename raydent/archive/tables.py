@@ -20,9 +20,12 @@ from raydent.errors import UsageError
 
 _DELIMITERS = ",;\t"
 _HEADER_WITHIN_LINES = 20
+_MARKDOWN_FENCE = "\n```"
 # A spreadsheet would run such a cell as a formula, unless an apostrophe stands before it.
 _FORMULA = r"'*[=+\-@\t\r]"
 _GUARD = re.compile(f"^'(?={_FORMULA})")
+# What people, R and spreadsheets write for a value that they do not have. "Na" may be a name.
+_NOT_AVAILABLE = re.compile(r"NA|[-–—?]+|(?i:#?n/a|n\.a\.?|<na>|null|none|unknown|missing)")
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,13 @@ class Table:
     def where(self, keep: np.ndarray) -> "Table":
         columns = {name: list(compress(cells, keep)) for name, cells in self.columns.items()}
         return Table(self.name, columns, list(compress(self.places, keep)))
+
+    def not_available(self, *names: str) -> np.ndarray:
+        """Find the rows that have `n/a`, or the like, in any of these columns. An empty cell is not such."""
+        found = np.zeros(len(self), bool)
+        for name in names:
+            found |= np.array([is_not_available(cell) for cell in self.texts(name)], bool)
+        return found
 
     def with_numbers(self, names: tuple[str, ...], values: np.ndarray) -> "Table":
         """Return the table with (rows, len(names)) `values` in those columns. NaN leaves a cell empty."""
@@ -94,6 +104,15 @@ class Table:
         return value
 
 
+def is_not_available(cell: str) -> bool:
+    """Say whether a cell stands for a value that is not known.
+
+    >>> [is_not_available(cell) for cell in ("n/a", "#N/A", "-", "", "-1")]
+    [True, True, True, False, False]
+    """
+    return _NOT_AVAILABLE.fullmatch(cell) is not None
+
+
 def clean_path(path: str) -> str:
     r"""Return the one spelling under which a path in a table and a path in a listing are compared.
 
@@ -118,7 +137,7 @@ def read_table(url: str, *, keys: tuple[str, ...] = ("scan",)) -> Table:
 
     names = [name.strip().lower() for name in header]
     if not set(keys) & set(names):
-        raise UsageError(f"{url} has no column named {' or '.join(keys)}")
+        raise UsageError(f"{url} has no column named {keys[0]}")
     if repeated := {name for name in names if name and names.count(name) > 1}:
         raise UsageError(f"{url} has more than one column named {', '.join(sorted(repeated))}")
     rows = [(line, cells) for line, cells in rows if "".join(cells).strip() and cells != header]
@@ -148,7 +167,8 @@ def _as_texts(column: pa.ChunkedArray) -> list[str]:
 
 def _csv(content: bytes, keys: tuple[str, ...]) -> tuple[list[str], _Rows]:
     """Split a CSV file into header and rows. The first line that names a key is the header, delimiter and all."""
-    lines = io.StringIO(content.decode("utf-8-sig"), newline="").readlines()
+    text = content.decode("utf-8-sig").rstrip().removesuffix(_MARKDOWN_FENCE)
+    lines = io.StringIO(text, newline="").readlines()
     for start, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
         for delimiter in _DELIMITERS:
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
