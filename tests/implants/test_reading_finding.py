@@ -214,6 +214,14 @@ def test_many_broken_slices_share_a_row_but_meshes_do_not(tmp_path):
     assert "399 more" in errors[0].message
 
 
+def test_each_mesh_inside_dicom_has_a_row_and_does_no_harm_to_a_volume(tmp_path):
+    save(slices(), tmp_path)
+    meshes = save([without_pixels(uid.EncapsulatedSTLStorage) for _ in range(5)], tmp_path, "tooth{}")
+    assert [path for path, _ in find(tmp_path).rejected] == meshes
+    assert "export it as STL" in refusal(Reason.UNREAD_FORMAT, read_volume, meshes[0])
+    assert_volume(read_volume(tmp_path))
+
+
 def test_a_slice_with_a_broken_header_is_rejected_and_missed(tmp_path):
     broken = save(slices(), tmp_path)[4]
     broken.write_bytes(broken.read_bytes()[:500])

@@ -88,19 +88,19 @@ def _examine(path: Path) -> Image | None:
                 raise ScanError(Reason.UNREADABLE, f"{path.name} is damaged, or is not DICOM")
             return read_image_header(path)
     except ScanError as error:
-        if claims_dicom or error.reason in (Reason.UNAVAILABLE, Reason.LFS_POINTER):
+        if claims_dicom or error.reason in (Reason.UNAVAILABLE, Reason.LFS_POINTER, Reason.UNREAD_FORMAT):
             raise
         return None
 
 
 def _condensed(rejected: list[Rejection]) -> list[Rejection]:
-    """Replace many errors with one reason by the first of them. Each 3Shape file keeps its own: it is a scan."""
+    """Replace many errors with one reason by the first of them. Each mesh keeps its own: it is a scan."""
     by_reason = defaultdict(list)
     for path, error in rejected:
         by_reason[error.reason].append((path, error))
     rows = []
     for reason, alike in by_reason.items():
-        if reason is Reason.THREESHAPE or len(alike) <= _MAX_ROWS_PER_REASON:
+        if reason in (Reason.THREESHAPE, Reason.UNREAD_FORMAT) or len(alike) <= _MAX_ROWS_PER_REASON:
             rows += alike
         else:
             path, error = alike[0]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom import Dataset
+from pydicom import Dataset, uid
 from pydicom.errors import BytesLengthException
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.tag import Tag
@@ -34,6 +34,12 @@ _KEYWORDS = """
 # These may tell two reconstructions in one series apart.
 _RECONSTRUCTION_KEYWORDS = ("SeriesNumber", "AcquisitionNumber", "ConvolutionKernel", "SliceThickness")
 _TAGS = {keyword: Tag(keyword) for keyword in (*_KEYWORDS.split(), *_RECONSTRUCTION_KEYWORDS)}
+_MESH_CLASSES = {
+    uid.EncapsulatedSTLStorage,
+    uid.EncapsulatedOBJStorage,
+    uid.SurfaceSegmentationStorage,
+    uid.SurfaceScanMeshStorage,
+}
 _FILE_META_GROUP = 2
 _PREAMBLE_BYTES = 128
 # pydicom skips a longer value, such as the pixels, and only notes where it lies.
@@ -133,6 +139,12 @@ def read_image_header(path: Path) -> Image | None:
     header = pydicom.dcmread(path, defer_size=_DEFER_BYTES, force=True, specific_tags=list(_TAGS.values()))
     pixels = header.get_item(_TAGS["PixelData"], keep_deferred=True)
     if pixels is None:
+        if _sop_class(header) in _MESH_CLASSES:
+            raise ScanError(
+                Reason.UNREAD_FORMAT,
+                f"{path.name} is a mesh inside DICOM ({_sop_class(header).name}), which is not read; "
+                "export it as STL, PLY or OBJ",
+            )
         if _sop_class(header) and "Image Storage" not in _sop_class(header).name:
             return None
         raise ScanError(Reason.UNREADABLE, f"{path.name} is cut short or damaged: it has no pixel data")
