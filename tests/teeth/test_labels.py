@@ -107,7 +107,7 @@ def test_bad_rows_are_counted_and_named(read):
         (lines(POSES), {"axes": "x,x,z"}, "three different"),
         (lines(POSES), {"axes": "1:x,y,z"}, "each quadrant"),
         ([*lines(POSES), "b.ply,9,0,0,0,1,0,0,0"], {}, "line 6: 9 is not an FDI number"),
-        ([*lines(POSES), "b.ply,11,0,0,0,1,0,n/a,0"], {}, "line 6: y must be a number, got 'n/a'"),
+        ([*lines(POSES), "b.ply,11,0,0,0,1,0,abc,0"], {}, "line 6: y must be a number, got 'abc'"),
         (["scan,fdi,qw,x,y,z", "a,11,1,0,0,0"], {}, "lacks the column.s. qx, qy, qz"),
         (["file,tooth", "a,11"], {}, "no column named scan"),
     ],
