@@ -58,11 +58,10 @@ def _start(root: str, source: Source, folder: Path, pool: ThreadPoolExecutor) ->
     """Start to fetch those of a source's files that are on S3 or in a ZIP."""
     if source.problem:
         return []
-    # A label file from another folder may have its scan's name.
-    copies = {
-        file: folder / ("labels" if file is source.labels else "scan") / file.name
-        for file in source.all_files
-    }
+    copies = {file: folder / "scan" / file.name for file in source.all_files}
+    # A label file from another folder may have its scan's name. Any other stays beside the data that it may name.
+    if source.labels and source.labels.name in {file.name for file in source.files}:
+        copies[source.labels] = folder / "labels" / source.labels.name
     zipped = {file: copy for file, copy in copies.items() if file.zip_path}
     extraction = pool.submit(zips.extract, root, zipped) if zipped else None
     fetches = []

@@ -17,6 +17,7 @@ from raydent.stages.registry import modalities
 
 _LISTING_THREADS = 16
 _FOLDERS_OF_OTHER_PROGRAMS = {"__MACOSX", ".git"}
+_MAY_BE_PART_OF_A_SCAN = {"gz"}  # such as the data of a detached header
 _ZIP_IN_PATH = re.compile(r"\.zip(?=/|$)", re.IGNORECASE)
 
 
@@ -30,11 +31,12 @@ def group_folder(folder: str, files: Sequence[File]) -> list[Source]:
     unread = unread_formats.SUFFIXES - claimed
     sources = []
     for modality in each:
-        not_offered = (claimed - modality.suffixes) | unread
+        not_offered = (claimed - modality.suffixes) | (unread - _MAY_BE_PART_OF_A_SCAN)
         if offered := [file for file, suffix in visible if suffix not in not_offered]:
             sources += modality.group(folder, offered)
+    taken = {file for source in sources for file in source.files}
     for file, suffix in visible:
-        if suffix in unread:
+        if suffix in unread and file not in taken:
             sources.append(Source(printable(file.path), "", (file,), problem=unread_formats.problem_of(file)))
     return sources
 

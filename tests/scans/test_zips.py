@@ -178,3 +178,14 @@ def test_what_is_excluded_is_remembered_and_snapshots_are_never_listed(clinic):
     clinic.annotate()
     assert set(outcomes(clinic)) == {"p/upper.stl"}
     assert clinic.annotate(exclude=[""]).tried == 3
+
+
+def test_detached_headers_in_a_zip_stay_beside_their_data(clinic):
+    header = "NRRD0004\ntype: uint8\ndimension: 3\nsizes: 2 2 2\nencoding: gzip\ndata file: {}\n"
+    files = {"a.nhdr": header.format("a.gz"), "a.gz": "", "a_mask.nhdr": header.format("a_mask.raw")}
+    (clinic.archive / "p.zip").write_bytes(zipped(files | {"a_mask.raw": ""}))
+    archive = discover(str(clinic.archive))
+    assert [source.name for source in archive.sources] == ["p.zip/a.nhdr"]
+    for staged in stage(archive.root, archive.sources):
+        beside = {path.name for path in staged.labels.parent.iterdir()}
+        assert beside == {"a.nhdr", "a.gz", "a_mask.nhdr", "a_mask.raw"}
