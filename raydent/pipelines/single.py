@@ -18,7 +18,7 @@ from raydent.scans.discovery import discover_one
 from raydent.scans.isolation import Reader
 from raydent.scans.models import networks_of, with_digests
 from raydent.scans.reading import Request, guarded, on_content
-from raydent.scans.tasks import tasks_for
+from raydent.scans.tasks import Task, tasks_for
 from raydent.stages.modality import Kind, Scan
 from raydent.stages.registry import stage_named
 from raydent.stages.stage import Answer, Stage
@@ -63,14 +63,20 @@ def answer_of_one(source: Any, stage_name: str, options: ReadOptions, device: st
 def _read(url: str, stage: Stage, options: ReadOptions, request: Request) -> Scan:
     archive = discover_one(url)
     # A source with no format is a file that cannot be read, whose error says why.
-    tasks = [
-        task for task in tasks_for(archive, options) if task.source.format in ("", *stage.modality.formats)
-    ]
-    if storage.is_file(url) and not url.lower().endswith(".zip"):
+    every_task = list(tasks_for(archive, options))
+    tasks = [task for task in every_task if task.source.format in ("", *stage.modality.formats)]
+    is_one_file = storage.is_file(url) and not url.lower().endswith(".zip")
+    if is_one_file:
         request = request._replace(holding=posixpath.basename(url))
+    scans = _scans_of(archive.root, tasks, request)
+    if is_one_file and not tasks:  # another modality may know what it is, as with 3Shape's meshes named .dcm
+        scans = [scan for scan in _scans_of(archive.root, every_task, request) if scan.error]
+    return _the_one(scans, url, stage)
+
+
+def _scans_of(root: str, tasks: list[Task], request: Request) -> list[Scan]:
     with _ONE_AT_A_TIME:
-        readings = list(_reader(os.getpid()).read(archive.root, tasks, request))
-    return _the_one([scan for reading in readings for scan in reading.scans], url, stage)
+        return [scan for reading in _reader(os.getpid()).read(root, tasks, request) for scan in reading.scans]
 
 
 def _content_of(scan: Scan, url: str) -> Any:
