@@ -2,14 +2,13 @@
 
 import csv
 import io
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from raydent.archive import storage
+from raydent.archive import scratch, storage
 from raydent.archive.output_folders import require_writable
 from raydent.errors import UsageError
 from raydent.pipelines.progress import progress
@@ -55,9 +54,9 @@ def _write(url: str, name: str, cases: list[str], generate: Callable[..., list[d
     labels.writeheader()
     with progress(f"Generating {name}", len(cases)) as show:
         for index, case in enumerate(cases):
-            with tempfile.TemporaryDirectory() as scratch:
-                for row in generate(Path(scratch, case), index=index):
+            with scratch.folder() as folder:
+                for row in generate(folder / case, index=index):
                     labels.writerow({**row, "scan": Path(case, row["scan"]).as_posix(), "case": case})
-                storage.copy_into(Path(scratch), url)
+                storage.copy_into(folder, url)
             show(index + 1, "")
     storage.write_bytes(storage.join(url, f"{name}.csv"), text.getvalue().encode())
