@@ -329,6 +329,10 @@ def segment_teeth(
 
     `mesh` is a path, a Trimesh, or a pair of (n, 3) vertices and (m, 3) faces. The result is (m,) uint8, in the
     order of the faces. Labels in a file are ignored. Raises `ScanError` if it cannot be read, or has no teeth.
+
+    Example:
+        >>> sorted(set(segment_teeth("archive/mouth-0-0000/upper.ply").tolist()))[:4]
+        [0, 11, 12, 13]
     """
     from raydent.archive.options import parse_options
     from raydent.pipelines.single import answer_of_one
@@ -388,7 +392,7 @@ def locate_implants(
 
     Example:
         >>> locate_implants("archive/head-0-0000/cbct")["jaw"].to_pylist()
-        ['lower']
+        ['lower', 'lower']
     """
     from raydent.archive.options import parse_options
     from raydent.pipelines.single import table_of_one
