@@ -95,8 +95,8 @@ def test_axes_that_differ_between_left_and_right_stop_it_until_they_are_stated_o
 
 
 def test_scans_of_no_known_patient_cannot_be_split(tmp_path):
-    for name in ("a", "b"):
-        meshes.write(tmp_path / f"archive/{name}_16.stl", *meshes.crown())
+    for seed, name in enumerate("ab"):
+        meshes.write(tmp_path / f"archive/{name}_16.stl", *meshes.crown(seed=seed))
     (tmp_path / "l.csv").write_text(
         "scan,fdi,qw,qx,qy,qz,x,y,z\na_16.stl,16,1,0,0,0,0,0,0\nb_16.stl,16,1,0,0,0,0,0,0"
     )

@@ -55,7 +55,7 @@ def traced(folder, *arguments):
 def test_annotate_stays_on_loopback_and_prints_only_its_summary(arches, tmp_path):
     output = traced(tmp_path, "annotate", arches, tmp_path / "results")
     lines = [line for line in output.splitlines() if not line.startswith("Annotating")]
-    assert [line.split()[0] for line in lines[:2]] == ["Worked", "Done:"] and len(lines) == 5, output
+    assert [line.split()[0] for line in lines] == ["Worked", "Done:", "109", "Patients:", "Not", "Report:"]
 
 
 @pytest.mark.slow

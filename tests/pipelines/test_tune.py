@@ -26,7 +26,14 @@ def trials(folder):
 @pytest.mark.parametrize("path", sorted(Path("jobs").glob("tune-*.yaml")), ids=str)
 def test_every_search_starts_with_the_papers_setting_and_lists_it_once(path):
     space = load_search(str(path), {}).space
-    counts = {"loss-weights": 19, "patch-sizes": 26, "loss-terms": 3, "backbone": 2, "glfib-branches": 5}
+    counts = {
+        "loss-weights": 19,
+        "patch-sizes": 26,
+        "loss-terms": 3,
+        "backbone": 2,
+        "glfib-branches": 5,
+        "segmenter": 9,
+    }
     assert space.grid()[0] == space.paper and len(space.grid()) == counts[path.stem.removeprefix("tune-")]
 
 
