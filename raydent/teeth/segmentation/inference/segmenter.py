@@ -68,7 +68,9 @@ def segment(networks: SegmenterNetworks, scan: RawArch) -> Answer:
     for reading, numbers in zip(readings, _number_together(readings), strict=True):
         kept = np.flatnonzero(numbers.slots != NO_SLOT)
         face_teeth, doubts = label_faces(scan, reading.jaw.rows, reading.views, reading.centres[kept])
-        face_fdis |= np.append(FDI_OF_SLOT[numbers.slots[kept]], np.uint8(0))[face_teeth]
+        # Where two jaws are one surface, both may claim a face. The first keeps it.
+        face_teeth[face_fdis > 0] = len(kept)
+        face_fdis += np.append(FDI_OF_SLOT[numbers.slots[kept]], np.uint8(0))[face_teeth]
         areas = np.bincount(face_teeth, scan.triangles.areas, len(kept) + 1)
         cells = scan.cells.take(reading.jaw.rows)
         teeth += [
