@@ -12,7 +12,7 @@ _SPREAD_MM = 0.9
 # The centroids of crowded lower incisors are about 4 mm apart.
 _LEAST_APART_MM = 2.9
 _LEAST_HEAP_MM2 = 3.0
-_LEAST_TOOTH_MM2 = 7.0
+_LEAST_TOOTH_MM2 = 11.0
 _FARTHEST_VOTE_MM = 5.0
 _MOST_TEETH = 24
 
