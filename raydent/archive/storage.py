@@ -115,7 +115,9 @@ def names_in(url: str) -> list[str]:
     """Return the sorted names directly under a folder; none if it does not exist."""
     try:
         with opened(url) as files:
-            return sorted(posixpath.basename(path) for path in files.ls(url, detail=False))
+            names = map(posixpath.basename, files.ls(url, detail=False))
+            # S3 consoles mark a folder with an empty object named `folder/`, whose name here would be empty.
+            return sorted(filter(None, names))
     except FileNotFoundError:
         return []
 

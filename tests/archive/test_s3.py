@@ -6,6 +6,7 @@ import zipfile
 import pytest
 from moto.server import ThreadedMotoServer
 
+import raydent
 from raydent import RaydentError
 from raydent.archive import storage
 from raydent.archive.lock import Lock
@@ -13,6 +14,7 @@ from raydent.archive.staging import stage
 from raydent.archive.zip_index import ZipIndex
 from raydent.scans.discovery import discover
 from raydent.scans.folders import Folders
+from tests.decisions.clinic import RELEASED
 
 
 @pytest.fixture(scope="module")
@@ -76,3 +78,20 @@ def test_a_zip_is_a_folder(s3):
     (mesh,), labels = next(staged)
     assert (mesh.read_bytes(), labels.read_bytes(), next(staged).reason) == (b"mesh", b"labels", "unreadable")
     assert list(Folders(archive.root, ZipIndex()).named(["a.zip/p/x.ply"])) == ["a.zip/p/x.ply"]
+
+
+@pytest.mark.usefixtures("in_process")
+def test_folder_markers_as_consoles_write_them_are_harmless(s3):
+    def mark(*folders):
+        for folder in folders:
+            s3.call_s3("put_object", Bucket="bucket", Key=f"{folder}/")
+
+    mesh = (RELEASED / "archive/p1/upper.ply").read_bytes()
+    mark("marked", "marked/p1", "marked-results")
+    s3.pipe_file("bucket/marked/p1/upper.ply", mesh)
+    raydent.annotate("s3://bucket/marked", "s3://bucket/marked-results")
+    mark(*(f"marked-results/{name}" for name in ("journal", "lock", "decision-log", "attachments", "runs")))
+    s3.pipe_file("bucket/marked/p2/upper.ply", mesh)
+    for tried in (1, 0):
+        summary = raydent.annotate("s3://bucket/marked", "s3://bucket/marked-results")
+        assert (summary.tried, summary.overview.done) == (tried, {"arch": 2})
