@@ -36,3 +36,20 @@ def test_a_diverged_network_gets_indices_in_range():
     features[0, ::2] = features[1] = torch.nan
     found = graph.nearest(features, 8)
     assert 0 <= found.min() <= found.max() < 100
+
+
+def test_mixed_precision_changes_no_neighbour_and_reduces_in_float32(monkeypatch):
+    monkeypatch.setattr(graph, "_has_kernels", lambda _: False)
+    reduce, dtypes = graph.functional.embedding_bag, []
+
+    def recording(bags, table, mode):
+        dtypes.append(table.dtype)
+        return reduce(bags, table, mode=mode)
+
+    monkeypatch.setattr(graph.functional, "embedding_bag", recording)
+    points = np.random.default_rng(0).normal(size=(500, 3)).astype(np.float32)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = graph.nearest(torch.from_numpy(points)[None], 10)
+        maxima = graph.neighbour_max(torch.ones(1, 500, 4, dtype=torch.bfloat16), found)
+    assert np.array_equal(np.sort(found[0]), np.sort(KDTree(points).query(points, 10)[1]))
+    assert (dtypes, maxima.dtype) == ([torch.float32], torch.bfloat16)

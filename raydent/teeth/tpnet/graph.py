@@ -33,6 +33,16 @@ def nearest(features: Tensor, k: int) -> Tensor:
     >>> nearest(torch.tensor([[[0.0], [1.0], [5.0]]]), 2).sort().values.tolist()
     [[[0, 1], [0, 1], [1, 2]]]
     """
+    # Half precision would choose many wrong neighbours.
+    with torch.autocast(features.device.type, enabled=False):
+        return _nearest(_in_full_precision(features), k)
+
+
+def _in_full_precision(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def _nearest(features: Tensor, k: int) -> Tensor:
     squares = features.square().sum(2, keepdim=True)
     ones = torch.ones_like(squares)
     # One product of these two gives the squared distances.
@@ -139,7 +149,9 @@ def _reduce_in_torch(values: Tensor, neighbours: Tensor, mode: str) -> Tensor:
     clouds, points, _ = values.shape
     firsts = torch.arange(0, clouds * points, points, dtype=torch.int32, device=values.device)
     bags = (neighbours + firsts[:, None, None]).flatten(0, 1)
-    return functional.embedding_bag(bags, values.flatten(0, 1), mode=mode).view_as(values)
+    # CUDA has no backward pass for this in bfloat16.
+    table = _in_full_precision(values).flatten(0, 1)
+    return functional.embedding_bag(bags, table, mode=mode).view_as(values).to(values.dtype)
 
 
 class _Max(torch.autograd.Function):
