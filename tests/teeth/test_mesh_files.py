@@ -8,6 +8,7 @@ import pytest
 import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from raydent import ScanError, estimate_poses
@@ -112,6 +113,16 @@ def test_quadrilaterals(tmp_path, suffix):
     (path := tmp_path / f"a.{suffix}").write_text("\n".join(lines[suffix]) + "\n")
     mesh = read_mesh(path)
     assert trimesh.Trimesh(mesh.vertices, mesh.faces).area == pytest.approx(8)
+
+
+def test_an_stl_takes_labels_for_its_merged_corners_unless_they_are_in_another_order(tmp_path, clean_arch):
+    path = write(tmp_path / "a.stl", VERTICES, FACES)
+    merged = trimesh.load(path).vertices
+    labels = LABELS[KDTree(VERTICES).query(merged)[1]]
+    path.with_suffix(".json").write_text(json.dumps({"labels": labels.tolist()}))
+    assert_within(estimate_poses(path), clean_arch)
+    path.with_suffix(".json").write_text(json.dumps({"labels": labels[np.lexsort(merged.T)].tolist()}))
+    assert refusal(path).reason == "label_count"
 
 
 def test_a_wrong_label_count_gives_both(tmp_path):

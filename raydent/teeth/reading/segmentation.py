@@ -85,13 +85,30 @@ def _whole_numbers(values: object, what: str) -> np.ndarray:
 
 def _per_face(mesh: Mesh, labels: np.ndarray, source: str) -> np.ndarray:
     """Return a label for each face. A face belongs to a tooth when two of its vertices do."""
-    if len(labels) == len(mesh.vertices):
-        first, second, third = labels[mesh.faces].T
-        return np.where((first == second) | (first == third), first, np.where(second == third, second, 0))
-    if len(labels) == len(mesh.faces):
+    if len(labels) == len(mesh.faces) != len(mesh.vertices):
         return labels
-    raise ScanError(
-        Reason.LABEL_COUNT,
-        f"{source} has {len(labels)} labels, but the mesh has {len(mesh.vertices)} vertices "
-        f"and {len(mesh.faces)} faces",
-    )
+    at_corners = labels[mesh.faces] if len(labels) == len(mesh.vertices) else _of_merged_corners(mesh, labels)
+    if at_corners is None:
+        raise ScanError(
+            Reason.LABEL_COUNT,
+            f"{source} has {len(labels)} labels, but the mesh has {len(mesh.vertices)} vertices "
+            f"and {len(mesh.faces)} faces",
+        )
+    first, second, third = at_corners.T
+    return np.where((first == second) | (first == third), first, np.where(second == third, second, 0))
+
+
+def _of_merged_corners(mesh: Mesh, labels: np.ndarray) -> np.ndarray | None:
+    """Return the (m, 3) labels of the faces' corners, if there is one for each distinct position.
+
+    An STL stores each corner again. MeshLab, VTK and trimesh merge them as they load it, in order of first use.
+    """
+    _, first_uses, positions = np.unique(mesh.vertices, axis=0, return_index=True, return_inverse=True)
+    if len(labels) != len(first_uses):
+        return None
+    merged_indices = first_uses.argsort().argsort()
+    at_corners = labels[merged_indices[positions[mesh.faces]]]
+    # Labels that were merged in another order are scattered, so few faces have one label at all three corners.
+    on_teeth = at_corners[at_corners.max(1) > 0]
+    is_uniform = np.ptp(on_teeth, axis=1) == 0
+    return at_corners if 2 * is_uniform.sum() >= len(on_teeth) else None
