@@ -69,12 +69,13 @@ def preprocess(vertices: np.ndarray, faces: np.ndarray) -> RawArch:
     part_of_face = _parts(pieces, triangles)
     cell_of_face = np.empty(len(faces), np.int32)
     parts: list[Cells] = []
-    is_inside_out = False
+    total_bulge = 0.0
     for part in range(part_of_face.max() + 1):
         own = np.flatnonzero(part_of_face == part)
         cells, own_cells, _ = sample_cells(upright, faces.take(own, 0), triangles.take(own))
-        if _faces_inwards(cells):
-            is_inside_out = True
+        bulge = _bulge(cells)
+        total_bulge += bulge
+        if bulge < 0:
             cells = cells._replace(normals=-cells.normals, bulges=-cells.bulges)
             triangles.normals[own] *= -1
             _reverse(faces, adjacent, own)
@@ -89,7 +90,7 @@ def preprocess(vertices: np.ndarray, faces: np.ndarray) -> RawArch:
         cells=join_cells(parts),
         cell_of_face=cell_of_face,
         part_of_cell=np.repeat(np.arange(len(parts)), [len(cells.areas) for cells in parts]),
-        is_inside_out=is_inside_out,
+        is_inside_out=total_bulge < 0,  # a flat part, such as a floor, may be turned by chance
     )
 
 
@@ -147,7 +148,10 @@ def _parts(pieces: np.ndarray, triangles: Triangles) -> np.ndarray:
     return part_of_piece[pieces]
 
 
-def _faces_inwards(cells: Cells) -> bool:
-    """Is the surface mostly hollow at the scale of a cusp? An arch is open, so it has no volume to go by."""
+def _bulge(cells: Cells) -> float:
+    """Return how convex a surface is at the scale of a cusp, which is negative if it is inside out.
+
+    An arch is open, so the sign of its volume cannot tell.
+    """
     coarse, _ = coarsen(cells, _BULGE_MM)
-    return bool(coarse.areas @ (coarse.bulges * np.abs(coarse.bulges)) < 0)
+    return float(coarse.areas @ (coarse.bulges * np.abs(coarse.bulges)))
