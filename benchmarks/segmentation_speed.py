@@ -1,12 +1,12 @@
 """A raw STL from the file to numbered poses, on one core, beside the time that trimesh takes to open it.
 
-python -m benchmarks.segmentation_speed [--arch MESH] [--faces 200000 800000 3000000]
+python -m benchmarks.segmentation_speed [--arch MESH] [--sizes 3]
 
-The work is `annotate`'s for one scan, with the reader's result pickled, but all of it in this process.
+Ours is `raydent.estimate_poses`, with its guarded reader process.
 """
 
 import argparse
-import pickle
+import os
 import tempfile
 import tracemalloc
 from functools import partial
@@ -15,41 +15,46 @@ from pathlib import Path
 import numpy as np
 import torch
 import trimesh
+from vtkmodules.util.numpy_support import numpy_to_vtk, vtk_to_numpy
+from vtkmodules.vtkCommonCore import vtkPoints
+from vtkmodules.vtkCommonDataModel import vtkCellArray, vtkPolyData
+from vtkmodules.vtkFiltersCore import vtkQuadricDecimation
 
+import raydent
 from benchmarks.timing import median_seconds, require, row
-from raydent.results.settings import Settings
-from raydent.scans.chain import Chain
-from raydent.scans.models import with_digests
-from raydent.stages.modality import Kind, Scan
-from raydent.teeth.modality import RAW
 from raydent.teeth.phantoms import make_arch
 from raydent.teeth.reading import read_surface
-from raydent.teeth.segmentation.routing import needs_segmenting
 
-_ROUND_FACES = 2_000_000  # a small mesh is timed more often
+_FACES = 200_000
+_ROUND_FACES = 3_000_000  # a small mesh is timed more often
 
 
 def with_faces(mesh: trimesh.Trimesh, count: int) -> trimesh.Trimesh:
-    """Split the faces, the largest first, until there are about `count`."""
-    while 4 * len(mesh.faces) <= count:
+    """Subdivide the mesh until it has too many faces, and then decimate it to about `count`."""
+    while len(mesh.faces) < count:
         mesh = mesh.subdivide()
-    largest = np.argsort(-mesh.area_faces)[: max(count - len(mesh.faces), 0) // 3]
-    return mesh.subdivide(largest) if len(largest) else mesh
+    triangles = vtkCellArray()
+    triangles.SetData(3, numpy_to_vtk(np.ravel(mesh.faces), deep=True))
+    points = vtkPoints(data=numpy_to_vtk(np.array(mesh.vertices), deep=True))
+    decimation = vtkQuadricDecimation(target_reduction=1 - count / len(mesh.faces))
+    decimation.SetInputData(vtkPolyData(points=points, polys=triangles))
+    decimation.Update()
+    result = decimation.GetOutput()
+    faces = vtk_to_numpy(result.GetPolys().GetConnectivityArray()).reshape(-1, 3)
+    return trimesh.Trimesh(vtk_to_numpy(result.GetPoints().GetData()), faces.copy())
 
 
-def numbers_of(chain: Chain, path: Path) -> list[int]:
-    surface = read_surface(path)
-    require(needs_segmenting(surface), "whether it is a raw arch")
-    scan = Scan(path.name, Kind.ARCH, RAW, surface)
-    sent = pickle.dumps(chain.request.work(scan), pickle.HIGHEST_PROTOCOL)
-    outcome = chain.run(Scan(path.name, Kind.ARCH, RAW, pickle.loads(sent))).content
-    return [tooth["fdi"] for tooth in outcome.answers["poses"].rows["teeth"]]
+def numbers_of(path: Path) -> list[int]:
+    return raydent.estimate_poses(path)["fdi"].to_pylist()
 
 
-def peak_array_megabytes(chain: Chain, path: Path) -> float:
-    """Of all that Python, NumPy and Numba allocate. Torch's tensors are left out: the cells bound them."""
+def peak_array_megabytes(path: Path) -> float:
+    """Read and segment in this process, and return the most that Python, NumPy and Numba held at once.
+
+    Torch's tensors are left out. They grow with the cells, and so not with the faces.
+    """
     tracemalloc.start()
-    numbers_of(chain, path)
+    raydent.segment_teeth(read_surface(path))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 1e6
@@ -57,24 +62,27 @@ def peak_array_megabytes(chain: Chain, path: Path) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--arch", type=Path, help="a real arch to subdivide, in place of a generated one")
-    parser.add_argument("--faces", type=int, nargs="+", default=[200_000, 800_000, 3_000_000])
+    parser.add_argument("--arch", type=Path, help="a real arch to remesh, in place of a generated one")
+    parser.add_argument("--sizes", type=int, default=3, help="how many, each with four times the faces")
     options = parser.parse_args()
+    # The reader process inherits this, so both halves of the work share one core.
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     torch.set_num_threads(1)
     source = read_surface(options.arch) if options.arch else make_arch("upper", np.random.default_rng(9)).mesh
     mesh = trimesh.Trimesh(source.vertices, source.faces)
-    chain = Chain(with_digests(Settings(archive="")))
+    raydent.segment_teeth(mesh)  # to load the model
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "scan.stl")
         mesh.export(path)
-        expected = numbers_of(chain, path)
-        for count in options.faces:
-            with_faces(mesh, count).export(path)
-            require(numbers_of(chain, path) == expected, "the teeth's numbers")
-            calls = [partial(trimesh.load, path), partial(numbers_of, chain, path)]
-            theirs, ours = median_seconds(calls, rounds=max(3, _ROUND_FACES // count))
-            note = f"{len(expected)} teeth, peak {peak_array_megabytes(chain, path):.0f} MB"
-            row(f"{count:,} faces, against trimesh.load", theirs, ours, "s", note)
+        expected = numbers_of(path)
+        for size in range(options.sizes):
+            mesh = mesh.subdivide() if size else with_faces(mesh, _FACES)
+            mesh.export(path)
+            require(numbers_of(path) == expected, "the teeth's numbers")
+            calls = [partial(trimesh.load, path), partial(numbers_of, path)]
+            theirs, ours = median_seconds(calls, rounds=max(3, _ROUND_FACES // len(mesh.faces)))
+            note = f"{len(expected)} teeth, peak {peak_array_megabytes(path):.0f} MB"
+            row(f"{len(mesh.faces):,} faces, against trimesh.load", theirs, ours, "s", note)
 
 
 if __name__ == "__main__":

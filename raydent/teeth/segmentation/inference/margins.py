@@ -134,7 +134,7 @@ def without_islands(teeth: np.ndarray, adjacent: np.ndarray, areas: np.ndarray, 
     others = adjacent[faces].ravel()
     islands = np.repeat(region[faces], 3)[others != OPEN]
     touched = region[others[others != OPEN]]
-    order = np.argsort(region_areas[touched])
-    order = order[~is_island[touched[order]]]
+    order = np.flatnonzero(~is_island[touched])
+    order = order[np.argsort(region_areas[touched[order]])]
     labels[islands[order]] = labels[touched[order]]
     return labels[region]

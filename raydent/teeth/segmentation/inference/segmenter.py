@@ -17,6 +17,7 @@ from raydent.teeth.segmentation.preprocess import RawArch
 from raydent.teeth.segmentation.slots import FDI_OF_SLOT, PLACE_OF_SLOT
 
 _SAME_FRAME_COSINE = np.cos(np.radians(25))
+_SURE_LEAD = 8.0  # nats: no calibration flags a number with such a lead
 _MOST_JAWS = 2
 
 
@@ -93,13 +94,13 @@ def segment(networks: SegmenterNetworks, scan: RawArch) -> Answer:
 
 
 def _read_jaw(labeller: Labeller, scan_cells: Cells, jaw: Jaw) -> _Reading | None:
-    """Look once in the finder's frame, and again, mirrored, in the frame of the teeth that this finds."""
+    """Look in the finder's frame. Unless that leaves no doubt, look again, mirrored, in the frame of the teeth found."""
     cells = scan_cells.take(jaw.rows)
     rough = jaw.frame(scan_cells)
     first = _read_views(jaw, cells, [View(labeller, cells, rough)])
     if first is None:
         return None
-    slots = sequence.read_numbers(first.scores, sequence.best_jaw(first.scores)).slots
+    slots, leads, jaw_lead = sequence.read_numbers(first.scores, sequence.best_jaw(first.scores))
     places = np.append(PLACE_OF_SLOT, 0)[np.append(slots, NO_SLOT)][first.cell_teeth]
     if not places.any():
         return None
@@ -107,6 +108,8 @@ def _read_jaw(labeller: Labeller, scan_cells: Cells, jaw: Jaw) -> _Reading | Non
     views = first.views
     if (rough.axes * better.axes).sum(0).min() < _SAME_FRAME_COSINE:
         views = [View(labeller, cells, better)]
+    elif min(leads.min(), jaw_lead) > _SURE_LEAD:
+        return first
     return _read_views(jaw, cells, [*views, View(labeller, cells, better, mirrored=True)])
 
 
