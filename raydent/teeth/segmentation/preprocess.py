@@ -17,7 +17,7 @@ from raydent.teeth.segmentation.geometry.cells import (
     measure,
     sample_cells,
 )
-from raydent.teeth.segmentation.geometry.frames import principal_frame
+from raydent.teeth.segmentation.geometry.frames import Frame, principal_frame
 from raydent.teeth.segmentation.geometry.topology import adjacent_faces, pieces_and_winding
 
 MAX_AREA_MM2 = 100_000.0
@@ -41,20 +41,28 @@ class RawArch:
     """For each face of the file, the one of `faces` whose label it takes."""
     adjacent: np.ndarray
     """(m, 3): each face's neighbours."""
-    triangles: Triangles
-    """Along the mesh's principal axes, as `cells` are."""
+    areas: np.ndarray
+    """(m,) float32, in mm²."""
+    frame: Frame
+    """The mesh's principal axes."""
     cells: Cells
+    """In `frame`."""
     cell_of_face: np.ndarray
     part_of_cell: np.ndarray
     """Large pieces that do not touch are parts, each with cells of its own. Two jaws are usually two."""
     is_inside_out: bool
+
+    def triangles(self, rows: np.ndarray) -> Triangles:
+        """Measure some faces in `frame`. That is quicker than to bring all their measures from the reader."""
+        return measure((self.vertices - self.frame.origin) @ self.frame.axes, self.faces.take(rows, 0))
 
 
 def preprocess(vertices: np.ndarray, faces: np.ndarray) -> RawArch:
     """Prepare a mesh in mm for the segmenter. Its vertices need not be shared between faces."""
     vertices, faces = _welded(vertices, faces)
     # Near the origin first, since a scan may lie far from it and the triangles are in float32.
-    centred = vertices - vertices[faces[0, 0]]
+    anchor = vertices[faces[0, 0]]
+    centred = vertices - anchor
     areas, centroids, _ = measure(centred, faces)
     clear_repeats(faces, areas)
     _check_area(float(areas.sum()))
@@ -77,7 +85,6 @@ def preprocess(vertices: np.ndarray, faces: np.ndarray) -> RawArch:
         total_bulge += bulge
         if bulge < 0:
             cells = cells._replace(normals=-cells.normals, bulges=-cells.bulges)
-            triangles.normals[own] *= -1
             _reverse(faces, adjacent, own)
         cell_of_face[own] = own_cells + sum(len(earlier.areas) for earlier in parts)
         parts.append(cells)
@@ -86,7 +93,8 @@ def preprocess(vertices: np.ndarray, faces: np.ndarray) -> RawArch:
         faces=faces,
         face_of_original=face_of_original,
         adjacent=adjacent,
-        triangles=triangles,
+        areas=triangles.areas,
+        frame=Frame(origin + anchor, axes),
         cells=join_cells(parts),
         cell_of_face=cell_of_face,
         part_of_cell=np.repeat(np.arange(len(parts)), [len(cells.areas) for cells in parts]),

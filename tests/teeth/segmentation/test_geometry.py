@@ -68,7 +68,7 @@ def test_faces_end_up_wound_outwards_whichever_were_reversed(share):
     assert mended.is_winding_consistent
     assert mended.volume == pytest.approx(ball.volume)
     assert scan.is_inside_out == (share > 0.5)
-    assert ((scan.triangles.centroids * scan.triangles.normals).sum(1) > 5).all()
+    assert ((scan.cells.positions * scan.cells.normals).sum(1) > 5).all()
     assert np.array_equal(scan.adjacent, topology.adjacent_faces(scan.faces))
 
 

@@ -52,16 +52,16 @@ def label_faces(scan: RawArch, rows: np.ndarray, views: Sequence[View], centres:
         ballots = _band_ballots(scan, band, views[-1])
         teeth[band] = assign(ballots, centres)
         nearest = assign(ballots._replace(tooth_logits=np.ones(len(band))), centres)
-        wrong_mm2 = scan.triangles.areas[band] * expit(-np.abs(ballots.tooth_logits))
+        wrong_mm2 = scan.areas[band] * expit(-np.abs(ballots.tooth_logits))
         doubtful_mm2 += np.bincount(nearest, wrong_mm2, gum + 1)
-    teeth = without_islands(teeth, scan.adjacent, scan.triangles.areas, gum)
-    areas = np.bincount(teeth, scan.triangles.areas, gum + 1)
+    teeth = without_islands(teeth, scan.adjacent, scan.areas, gum)
+    areas = np.bincount(teeth, scan.areas, gum + 1)
     return FaceTeeth(teeth, (doubtful_mm2 / np.maximum(areas, 1))[:gum])
 
 
 def _band_ballots(scan: RawArch, band: np.ndarray, view: View) -> Ballots:
     """Ask one view about the faces near the margins. To average two is no more exact."""
-    areas, centroids, normals = scan.triangles.take(band)
+    areas, centroids, normals = scan.triangles(band)
     queries, query_of_face = coarsen(Cells(centroids, normals, areas, np.zeros_like(areas)), _QUERY_MM)
     directions = queries.normals / np.maximum(np.linalg.norm(queries.normals, axis=1, keepdims=True), 1e-3)
     asked = view.face_ballots(queries.positions, directions)

@@ -72,7 +72,7 @@ def segment(networks: SegmenterNetworks, scan: RawArch) -> Answer:
         # Where two jaws are one surface, both may claim a face. The first keeps it.
         face_teeth[face_fdis > 0] = len(kept)
         face_fdis += np.append(FDI_OF_SLOT[numbers.slots[kept]], np.uint8(0))[face_teeth]
-        areas = np.bincount(face_teeth, scan.triangles.areas, len(kept) + 1)
+        areas = np.bincount(face_teeth, scan.areas, len(kept) + 1)
         cells = scan.cells.take(reading.jaw.rows)
         teeth += [
             FoundTooth(
