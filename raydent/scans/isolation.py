@@ -24,6 +24,8 @@ from raydent.stages.modality import Scan
 TIMEOUT_S = 300.0
 _LEAST_MEMORY_LIMIT = 4 << 30
 _ALARM_MARGIN_S = 10
+# By default glibc hands each scan's arrays back to the system, and the next scan spends 10 ms on page faults.
+_KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(128 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 
 
 class Reader:
@@ -55,7 +57,7 @@ class Reader:
             # Parsers print warnings that quote headers, and headers hold patients' details.
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env={**_KEEP_FREED_MEMORY, **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         )
         theirs.close()
         self._ready = False
