@@ -5,6 +5,8 @@ import pytest
 
 import raydent
 from benchmarks.pose_accuracy import write_forms
+from benchmarks.segmentation_forms import labelled_arches, moved
+from raydent.teeth.segmentation.review.metrics import compare, summarise
 from tests import meshes
 from tests.processes import scans, tables
 
@@ -68,3 +70,16 @@ def test_other_programs_files(real_data, tmp_path):
         is_right = (z @ z.mean(0) > 0.5) & ((y * outward).sum(1) > 0.4)
         flipped += [row for row, right in zip(rows, is_right, strict=True) if not right]
     assert not flipped
+
+
+@pytest.mark.parametrize(("folder", "iou", "numbered"), [("test", 0.96, 0.955), ("teeth3ds", 0.95, 0.97)])
+def test_raw_arches_in_random_positions_are_segmented_and_numbered(real_data, folder, iou, numbered):
+    rng = np.random.default_rng(0)
+    comparisons = []
+    for _, arch in labelled_arches(real_data / "arches" / folder):
+        mesh = moved(arch, rng).mesh
+        comparisons.append(compare(arch.fdis, raydent.segment_teeth(mesh), mesh.area_faces))
+    figures = summarise(comparisons)
+    assert figures["iou"] >= iou
+    assert figures["numbered"] >= numbered
+    assert figures["false"] < 0.005
