@@ -94,7 +94,7 @@ def segment(networks: SegmenterNetworks, scan: RawArch) -> Answer:
 
 
 def _read_jaw(labeller: Labeller, scan_cells: Cells, jaw: Jaw) -> _Reading | None:
-    """Look in the finder's frame. Unless that leaves no doubt, look again, mirrored, in the frame of the teeth found."""
+    """Look in the finder's frame. If that leaves a doubt, look again, mirrored, in the found teeth's frame."""
     cells = scan_cells.take(jaw.rows)
     rough = jaw.frame(scan_cells)
     first = _read_views(jaw, cells, [View(labeller, cells, rough)])
