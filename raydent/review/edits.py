@@ -146,6 +146,10 @@ def read_edits(table: Table, review: Review, corrections: Corrections) -> Edits:
         if proposal and not proposal.was_rejected:
             proposed[row] = proposal.numbers
     tolerances = _tolerances(values, fewest_decimals=0)
+    # Some rows may be rounded and others not. That shows only in a row with no other change.
+    of_row = _half_a_unit(np.where(np.isnan(values), 0, _decimals(values)).max(1, keepdims=True))
+    is_rounded_whole = unrounded(values, proposed, of_row)[1]
+    tolerances = np.where(is_rounded_whole[:, None], of_row, tolerances)
     values, is_same = unrounded(values, proposed, tolerances)
     is_own = ~has_proposal & ~_has_any(table, "flags", review.certainty_column)
     is_own |= _is_copy(table, proposals, corrections)
@@ -179,9 +183,7 @@ def unrounded(values: np.ndarray, exact: np.ndarray, tolerances: np.ndarray) -> 
 
 def _tolerances(values: np.ndarray, *, fewest_decimals: int) -> np.ndarray:
     """Return half a unit of each cell's last decimal, if its column was rounded too. A typed 12 is no rounding."""
-    decimals = np.full(values.shape, float(_MOST_ROUNDED_DECIMALS))
-    for count in range(_MOST_ROUNDED_DECIMALS, -1, -1):
-        decimals[np.abs(values - values.round(count)) < 1e-7] = count
+    decimals = _decimals(values)
     for group, fewest in ((slice(0, 3), fewest_decimals), (slice(3, None), 1)):
         filled = decimals[np.isfinite(values[:, group]).all(1), group]
         if not filled.size:
@@ -189,6 +191,17 @@ def _tolerances(values: np.ndarray, *, fewest_decimals: int) -> np.ndarray:
         axis = 0 if len(filled) >= _FEWEST_TO_JUDGE_A_COLUMN else None
         usual = np.quantile(filled, 0.5, axis=axis, method="lower")
         decimals[:, group] = np.maximum(decimals[:, group], np.maximum(usual, fewest))
+    return _half_a_unit(decimals)
+
+
+def _decimals(values: np.ndarray) -> np.ndarray:
+    decimals = np.full(values.shape, float(_MOST_ROUNDED_DECIMALS))
+    for count in range(_MOST_ROUNDED_DECIMALS, -1, -1):
+        decimals[np.abs(values - values.round(count)) < 1e-7] = count
+    return decimals
+
+
+def _half_a_unit(decimals: np.ndarray) -> np.ndarray:
     return np.maximum(0.5 * 10.0**-decimals + 10.0**-_PROPOSED_DECIMALS, _SAME_WITHIN)
 
 
