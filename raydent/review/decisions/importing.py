@@ -24,6 +24,10 @@ from raydent.stages.modality import Row
 from raydent.stages.stage import Stage
 
 NOT_IN_RESULTS = "corrected scan(s) are not in the results"
+COPIED_ROW = (
+    "scan(s) have a row with another scan's `fingerprint`, which is not used; "
+    "in a row that you add, leave `fingerprint` and `proposed` empty"
+)
 NO_ANSWER = "corrected scan(s) have no answer of that kind to correct"
 
 
@@ -82,7 +86,7 @@ def log_import(
     `scans` has the `scan`, `case` and `fingerprint` of each scan in the results.
     """
     notes: LeftOut = defaultdict(list, given.notes)
-    logged = [_not_yet_logged(given.log, log, scans)]
+    logged = [_not_yet_logged(given.log, log, scans, notes)]
     case_of = dict(zip(scans["scan"].to_pylist(), scans["case"].to_pylist(), strict=True))
     for stage, edits in given.edits:
         decider = Decider(stage, edits, reviewer, notes)
@@ -126,6 +130,9 @@ def _rows_by_content(edits: Edits, scans: pa.Table, notes: LeftOut) -> dict[str,
     rows_of: dict[tuple[str, str], list[int]] = defaultdict(list)
     for row, key in enumerate(zip(edits.table.paths("scan"), edits.table.texts("fingerprint"), strict=True)):
         rows_of[key].append(row)
+    for scan, content in _copied_between_scans(rows_of, by_name):
+        notes[COPIED_ROW].append(scan)
+        del rows_of[scan, content]
     exported_as = {scan: content for scan, content in rows_of if content}
     older = format_1.Fingerprints(scans) if any(map(fingerprint.is_format_1, exported_as.values())) else None
 
@@ -143,7 +150,25 @@ def _rows_by_content(edits: Edits, scans: pa.Table, notes: LeftOut) -> dict[str,
     return grouped
 
 
-def _not_yet_logged(decisions: pa.Table, log: DecisionLog, scans: pa.Table) -> pa.Table:
+def _copied_between_scans(
+    named: Collection[tuple[str, str]], by_name: Mapping[str, Row]
+) -> list[tuple[str, str]]:
+    """Return those of a table's (scan, fingerprint) pairs whose fingerprint is that of another of its scans."""
+
+    def is_current(scan: str, content: str) -> bool:
+        # An export in format 1 has only the start of each fingerprint.
+        return str(by_name[scan]["fingerprint"]).startswith(content)
+
+    present = [(scan, content) for scan, content in named if content and scan in by_name]
+    rightly_named = {content for scan, content in present if is_current(scan, content)}
+    return [
+        (scan, content)
+        for scan, content in present
+        if content in rightly_named and not is_current(scan, content)
+    ]
+
+
+def _not_yet_logged(decisions: pa.Table, log: DecisionLog, scans: pa.Table, notes: LeftOut) -> pa.Table:
     """Return those of another log's decisions that are about these scans, and that this log lacks."""
 
     def identities(table: pa.Table) -> pa.ChunkedArray:
@@ -158,5 +183,7 @@ def _not_yet_logged(decisions: pa.Table, log: DecisionLog, scans: pa.Table) -> p
     is_here = pc.or_(
         *(pc.is_in(decisions[name], scans[name].combine_chunks()) for name in ("scan", "fingerprint"))
     )
+    if elsewhere := pc.unique(decisions.filter(pc.invert(is_here))["scan"]).to_pylist():
+        notes[NOT_IN_RESULTS] += elsewhere
     is_new = pc.invert(pc.is_in(identities(decisions), identities(log.table).combine_chunks()))
     return decisions.filter(pc.and_(is_here, is_new))
