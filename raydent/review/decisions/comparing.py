@@ -92,7 +92,7 @@ class Comparer:
         if proposal.name is not None:
             seen[self._corrections.name_column] = proposal.name or None
         edit.seen = seen
-        edit.item = state.item_like(seen)
+        edit.item = state.item_like(seen, seen_at=proposal.exported_at)
 
     def _compare_with_results(self, edit: Edit, state: ScanState) -> None:
         """For a row with no proposal, take the item as it is now for what its reviewer saw."""

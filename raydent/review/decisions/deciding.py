@@ -20,6 +20,9 @@ OVERRULED = "edit(s) conflict with a newer decision, which stands; export again 
 OVERRULES = "edit(s) conflict with an older decision that their reviewer had not seen, and replace it"
 NO_SUCH_ITEM = "corrected row(s) name nothing that is in their scan"
 NOTHING_NEW = "row(s) only repeat the results, and decide nothing; to accept one, mark it in an export"
+NOT_IN_TABLE = (
+    "item(s) are missing from a table whose other rows for their scan are all reviewed, so they are rejected"
+)
 MARKED_NO = "changed row(s) say no under `reviewed`, and are not used"
 
 _INSTANT = timedelta(microseconds=1)
@@ -69,27 +72,37 @@ class Decider:
         new: list[Decision] = []
         for edit in self._in_order(edits):
             with self._noting(state, edit.row, edit.seen or edit.value):
+                if exported_at and not edit.proposal and new:
+                    # The rows before may have moved the item that this added row was taken for.
+                    index = edits.index(edit)
+                    edit = edits[index] = self._comparer.edit(edit.row, state)
                 for intent in self._intents(edit, state, has_answer=has_answer):
                     self._log(intent, edit, edit.exported_at or exported_at, state, new)
         if len(edits) == len(rows) and self._completes_scan(edits, state, new):
             self._log(_only_these(state, is_empty=False), edits[-1], exported_at, state, new)
+            for item in state.items:
+                if item.model_row and not item.history:
+                    about = self._corrections.describe(item.model_row)
+                    self._notes[NOT_IN_TABLE].append(f"{record['scan']}, {about}")
         return new
 
     def _in_order(self, edits: list[Edit]) -> list[Edit]:
-        """Put rejections first, and leave out a row where another for the same item was changed.
+        """Put rejections first and added rows last, and leave out a row where another for the same item was changed.
 
         Slicer saves a changed markup in a new file, beside the export that it came from.
         """
         changed = {id(edit.item) for edit in edits if edit.is_changed and edit.item}
         kept = [edit for edit in edits if edit.is_changed or id(edit.item) not in changed]
-        return sorted(kept, key=lambda edit: not is_blank(edit.value, self._corrections))
+        return sorted(kept, key=lambda edit: (not is_blank(edit.value, self._corrections), not edit.proposal))
 
     def _intents(self, edit: Edit, state: ScanState, *, has_answer: bool) -> list[Intent]:
         corrections = self._corrections
-        if taken_back := self._taken_back(edit, state):
+        taken_back = self._taken_back(edit, state)
+        is_disowned = edit.mark is Mark.NO and edit.is_changed
+        if is_disowned:
+            self._note(MARKED_NO, state, edit.row, corrections.describe(edit.seen or edit.value))
+        if taken_back or is_disowned:
             return taken_back
-        if edit.mark is Mark.NO and edit.is_changed:
-            raise UnusableEdit(MARKED_NO)
         if edit.seen is None and is_blank(edit.value, corrections):
             says_none = edit.is_own or _accepts(edit, state.whole, WHOLE_SCAN)
             return [_only_these(state, is_empty=True)] if says_none and self.review.whole_scan_kinds else []
@@ -131,7 +144,11 @@ class Decider:
         def was_shown(item: Item | None, aspect: str) -> bool:
             """Did the export show a decision on this, or was it itself used to make one?"""
             decisions = [each for each in item.history if each.aspect == aspect] if item else []
-            return any(edit.was_reviewed or edit.exported_at in (None, each.seen_at) for each in decisions)
+            at = edit.exported_at
+            return any(
+                edit.was_reviewed or at is None or at == each.seen_at or at >= each.logged_at
+                for each in decisions
+            )
 
         intents = [
             Intent(edit.item, aspect, Action.TAKE_BACK)

@@ -5,13 +5,16 @@ The order in which decisions reached the log plays no part, only their ranks.
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from raydent.review.decisions.log import NUMBER, WHOLE_SCAN, Action, Decision
 from raydent.stages.corrections import Corrections
 from raydent.stages.modality import Row
 from raydent.stages.review import Review
+
+_SAME_PLACE = 0.01  # an export's numbers are rounded
 
 
 @dataclass
@@ -30,6 +33,13 @@ class Item:
         """Return the latest decision on an aspect, unless it takes the earlier ones back."""
         latest = self.latest(aspect)
         return latest if latest and latest.action != Action.TAKE_BACK else None
+
+    def place(self, aspect: str, at: datetime | None = None) -> Row | None:
+        """Return the row that says where the item was at a time, or else where it is now."""
+        for decision in reversed(self.history):
+            if decision.aspect == aspect and (at is None or decision.logged_at <= at):
+                return decision.value or self.model_row or decision.seen
+        return self.model_row
 
     def states(self) -> list[Row]:
         """Return every row that has stood for this item, by any of which a reviewer may know it."""
@@ -57,21 +67,34 @@ class ScanState:
         """Return the item that a decision is about, which is a new one if no other fits."""
         if decision.aspect == WHOLE_SCAN:
             return self.whole
-        item = self.item_like(decision.seen or decision.value or {})
+        if decision.seen:
+            item = self.item_like(decision.seen, seen_at=decision.seen_at)
+        else:  # an addition may take a place that another item has left
+            item = self._nearest(decision.value or {}, self._places(), within=math.inf)
         if item is None:
             self.items.append(item := Item())
         return item
 
-    def item_like(self, row: Row) -> Item | None:
-        """Return the item that has been nearest to a row, if any could be the same."""
-        nearest, least = None, math.inf
+    def item_like(self, row: Row, *, seen_at: datetime | None = None) -> Item | None:
+        """Return the item that stood at a row when it was seen, or else the one that has ever been nearest."""
+        ever = ((item, state) for item in self.items for state in item.states())
+        return self._nearest(row, self._places(seen_at), within=_SAME_PLACE) or self._nearest(
+            row, ever, within=math.inf
+        )
+
+    def _places(self, at: datetime | None = None) -> Iterator[tuple[Item, Row]]:
         for item in self.items:
-            for state in item.states():
-                distance = self.corrections.distance(self.record, row, state)
-                if distance == 0:
-                    return item
-                if distance < least:
-                    nearest, least = item, distance
+            if place := item.place(self.corrections.aspect, at):
+                yield item, place
+
+    def _nearest(self, row: Row, candidates: Iterable[tuple[Item, Row]], *, within: float) -> Item | None:
+        nearest, least = None, within
+        for item, state in candidates:
+            distance = self.corrections.distance(self.record, row, state)
+            if distance == 0:
+                return item
+            if distance < least:
+                nearest, least = item, distance
         return nearest
 
     def row_of(self, item: Item) -> Row | None:
@@ -117,7 +140,11 @@ class ScanState:
             ]
             if not clashes:
                 return rows, set_aside
-            set_aside.append(renumbered.pop(min(clashes, key=lambda index: renumbered[index].rank)))
+            oldest = min(clashes, key=lambda index: renumbered[index].rank)
+            set_aside.append(renumbered.pop(oldest))
+            item, row = published[oldest]
+            if row.get(column) == rows[oldest][column]:  # its pose was reviewed under the new number
+                published[oldest] = item, row | {column: (set_aside[-1].seen or {}).get(column)}
 
     def standing(self) -> list[Decision]:
         """Return the decisions that the tables follow."""
