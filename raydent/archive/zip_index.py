@@ -8,7 +8,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from raydent.archive import storage
-from raydent.archive.listing import File, Member
+from raydent.archive.listing import File, Member, excluding
 from raydent.archive.sources import Problem
 from raydent.archive.zips import ZipContents, list_zip
 from raydent.errors import Reason
@@ -27,18 +27,25 @@ class ZipIndex:
                 columns = storage.read_parquet(url).to_pydict()
                 self._stored = dict(zip(columns["zip"], columns["contents"], strict=True))
 
-    def contents(self, root: str, zips: Sequence[File]) -> list[ZipContents | OSError]:
-        """Return each ZIP's contents, or the error with which storage failed to supply it."""
+    def contents(
+        self, root: str, zips: Sequence[File], exclude: Sequence[str]
+    ) -> list[ZipContents | OSError]:
+        """Return each ZIP's contents less those excluded, or the error with which storage failed to supply it."""
+        is_excluded = excluding(exclude)
 
         def one(file: File) -> ZipContents | OSError:
-            key = json.dumps([file.path, file.size, file.version])
+            key = json.dumps([file.path, file.size, file.version, *exclude])
             if key in self._stored:
                 self._seen[key] = self._stored[key]
                 return _decoded(self._stored[key])
             try:
-                contents = list_zip(root, file)
+                files, problems = list_zip(root, file)
             except OSError as error:
                 return error
+            contents = ZipContents(
+                [each for each in files if not is_excluded(each.path)],
+                {path: problem for path, problem in problems.items() if not is_excluded(path)},
+            )
             self._seen[key] = json.dumps(contents)
             return contents
 

@@ -84,9 +84,8 @@ def _from_file(url: str, zips: ZipIndex) -> Archive:
 def _from_folder(
     root: str, zips: ZipIndex, *, exclude: Sequence[str] = (), recursive: bool = True
 ) -> Archive:
-    is_excluded = excluding(exclude)
-    listing = list_files(root, recursive=recursive, is_excluded=is_excluded)
-    folders = Folders(root, zips, is_excluded)
+    listing = list_files(root, recursive=recursive, is_excluded=excluding(exclude))
+    folders = Folders(root, zips, exclude)
     folders.add(listing.folders)
     if recursive:
         folders.open_zips(folders.zips)

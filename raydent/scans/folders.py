@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -44,9 +44,7 @@ def group_folder(folder: str, files: Sequence[File]) -> list[Source]:
 class Folders:
     """Each folder is listed once, when it is first needed."""
 
-    def __init__(
-        self, root: str, index: ZipIndex, is_excluded: Callable[[str], bool] = lambda _: False
-    ) -> None:
+    def __init__(self, root: str, index: ZipIndex, exclude: Sequence[str] = ()) -> None:
         self.root = root
         self.sources: dict[str, list[Source]] = {}
         self.zips: dict[str, File] = {}
@@ -54,7 +52,7 @@ class Folders:
         self.errors: list[str] = []
         """ZIPs that storage could not supply."""
         self._index = index
-        self._is_excluded = is_excluded
+        self._exclude = exclude
         self._files: dict[str, list[File]] = {}
         self._listed: set[str] = set()
         self._in_zip: dict[str, list[Source]] = {}
@@ -77,7 +75,9 @@ class Folders:
         """Add the folders inside those of these cleaned paths that are ZIPs."""
         new = [path for path in set(paths) if path in self.zips and path not in self._in_zip]
         for path, contents in zip(
-            new, self._index.contents(self.root, [self.zips[path] for path in new]), strict=True
+            new,
+            self._index.contents(self.root, [self.zips[path] for path in new], self._exclude),
+            strict=True,
         ):
             if isinstance(contents, OSError):
                 self.errors.append(f"{printable(path)}: {contents.strerror}")
@@ -88,8 +88,7 @@ class Folders:
     def _add_zip(self, contents: ZipContents) -> list[Source]:
         inside = defaultdict(list)
         for file in contents.files:
-            if not self._is_excluded(file.path):
-                inside[posixpath.dirname(file.path)].append(file)
+            inside[posixpath.dirname(file.path)].append(file)
         sources = self.add(inside)
         for path, problem in contents.problems.items():
             self.sources[path] = [Source(printable(path), "", (), problem=problem)]

@@ -1,5 +1,6 @@
 """The end of a run: from the journal and the log of decisions to the published tables."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -46,23 +47,20 @@ def publish_all(
     format_1.widen_fingerprints(log, scans)
     imported, notes = log_import(given, log, journal, entries, scans, reviewer) if given else (None, {})
 
-    if given:
-        _write_import_notes(results, notes)
-
     gone, refusal = plan.gone(entries), None
     if plan.prunes:
         kept = _without(scans, gone)
-        refusal = _refusal(plan, log, kept)
+        refusal = _refusal(plan, log, scans, kept)
         if refusal is None:
             lock.check()
-            upkeep.forget(log, kept)
+            upkeep.forget(log, scans, kept)
             _forget_statements(plan)
-            if gone:
-                storage.remove(results.path(IMPORT_NOTES))
             scans = kept
             for source in gone:
                 del entries[source]
     is_pruned = plan.prunes and refusal is None
+    if given or is_pruned:
+        _write_import_notes(results, notes, forgotten=gone if is_pruned else [])
 
     results.remember(plan.settings.model_copy(update={"decision_files": log.names}))
     applier = Applier(log)
@@ -89,21 +87,27 @@ def publish_all(
 def refuse_early(plan: Plan, entries: Mapping[str, Entry]) -> None:
     """Refuse a `--prune` that would erase decisions. Call it only if no scan is new, as one may be a renamed one."""
     scans = _scans(plan, Journal(plan.results), entries)
-    if refusal := _refusal(plan, DecisionLog(plan.results), _without(scans, plan.gone(entries))):
+    if refusal := _refusal(plan, DecisionLog(plan.results), scans, _without(scans, plan.gone(entries))):
         raise refusal
 
 
-def _write_import_notes(results: Results, notes: LeftOut) -> None:
+def _write_import_notes(results: Results, notes: LeftOut, *, forgotten: list[str]) -> None:
     """List every conflict and unused row of the last import, since the summary names only the first few."""
-    rows = [{"note": cause, "about": name} for cause, names in notes.items() for name in names]
+    unnamed = set(forgotten)
+    rows = [
+        {"note": cause, "about": about}
+        for cause, abouts in notes.items()
+        for about in abouts
+        if unnamed.isdisjoint(about[: end.start()] for end in re.finditer(r", |#|$", about))
+    ]
     if rows:
         tables.write_csv(results.path(IMPORT_NOTES), pa.Table.from_pylist(rows))
     else:
         storage.remove(results.path(IMPORT_NOTES))
 
 
-def _refusal(plan: Plan, log: DecisionLog, kept: pa.Table) -> UsageError | None:
-    return None if plan.switches.erase_decisions else upkeep.refusal_to_erase(log, kept)
+def _refusal(plan: Plan, log: DecisionLog, scans: pa.Table, kept: pa.Table) -> UsageError | None:
+    return None if plan.switches.erase_decisions else upkeep.refusal_to_erase(log, scans, kept)
 
 
 def _scans(plan: Plan, journal: Journal, entries: Mapping[str, Entry]) -> pa.Table:

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from raydent.archive import scratch, storage
 from raydent.archive.lock import Lock
 from raydent.archive.output_folders import claimed
-from raydent.errors import RaydentError
+from raydent.errors import RaydentError, UsageError
 from raydent.pipelines.annotate import upgrade
 from raydent.pipelines.annotate.counts import RunCounts
 from raydent.pipelines.annotate.plan import Plan
@@ -111,7 +111,7 @@ def annotate(plan: Plan, given: Import | None, machines: Machines, *, reviewer: 
         _write_run_record(plan, run, counts, summary, {"pruned" if is_pruned else "gone": published.gone})
 
     if published.refusal:
-        raise published.refusal
+        raise UsageError(f"{published.refusal}. The rest of the run is done, and its options are remembered")
     if counts.sources < len(tasks):
         raise RaydentError(_why_stopped(counts, left=len(tasks) - counts.sources))
     if plan.archive.listing_errors:

@@ -50,10 +50,10 @@ def set_aside(log: DecisionLog, scans: pa.Table) -> list[str]:
     return sorted(pc.unique(unmatched.filter(_is_in(unmatched, scans, "scan"))["scan"]).to_pylist())
 
 
-def refusal_to_erase(log: DecisionLog, kept: pa.Table) -> UsageError | None:
-    """Return the error to raise if keeping only the scans `kept` would erase any decision."""
+def refusal_to_erase(log: DecisionLog, scans: pa.Table, kept: pa.Table) -> UsageError | None:
+    """Return the error to raise if keeping only `kept` of the scans would erase any decision."""
     decisions = log.table
-    lost = decisions.filter(_is_orphan(decisions, kept))
+    lost = decisions.filter(_is_orphan(decisions, scans, kept))
     if not len(lost):
         return None
     patients = pc.unique(pc.coalesce(lost["case"], lost["scan"])).to_pylist()
@@ -65,13 +65,14 @@ def refusal_to_erase(log: DecisionLog, kept: pa.Table) -> UsageError | None:
     )
 
 
-def forget(log: DecisionLog, kept: pa.Table) -> None:
+def forget(log: DecisionLog, scans: pa.Table, kept: pa.Table) -> None:
     """Erase the decisions on scans that are gone, and the old names of those that were renamed or copied."""
     log.remove_unfinished_files()
     for name, decisions in list(log.files.items()):
-        if pc.all(_is_in(decisions, kept, "scan"), min_count=0).as_py():
+        stays = pc.invert(_is_orphan(decisions, scans, kept))
+        if pc.all(pc.and_(stays, _is_in(decisions, kept, "scan")), min_count=0).as_py():
             continue
-        decisions = decisions.filter(pc.invert(_is_orphan(decisions, kept)))
+        decisions = decisions.filter(stays)
         has_name = _is_in(decisions, kept, "scan")
         now = kept.take(pc.index_in(decisions["fingerprint"], kept["fingerprint"].combine_chunks()))
         for column in ("scan", "case"):
@@ -81,9 +82,13 @@ def forget(log: DecisionLog, kept: pa.Table) -> None:
         log.rewrite(name, decisions)
 
 
-def _is_orphan(decisions: pa.Table, scans: pa.Table) -> pa.ChunkedArray:
-    """A decision with its scan's name but not its content is only set aside, since the scan may be restored."""
-    return pc.invert(pc.or_(_is_in(decisions, scans, "fingerprint"), _is_in(decisions, scans, "scan")))
+def _is_orphan(decisions: pa.Table, scans: pa.Table, kept: pa.Table) -> pa.ChunkedArray:
+    """Find the decisions whose scan is not among those kept.
+
+    One with a kept scan's name and no scan's content is only set aside, since that scan may be restored.
+    """
+    is_set_aside = pc.and_not(_is_in(decisions, kept, "scan"), _is_in(decisions, scans, "fingerprint"))
+    return pc.invert(pc.or_(_is_in(decisions, kept, "fingerprint"), is_set_aside))
 
 
 def _is_in(decisions: pa.Table, scans: pa.Table, column: str) -> pa.ChunkedArray:
