@@ -3,51 +3,49 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import date
 from functools import cache
 from typing import NamedTuple
 
-# Words that say what a scan shows, or when or why it was made, and so do not name a patient.
-_PLAIN_WORDS = """
-    upper lower maxilla maxillary mandible mandibular mand u l ok uk jaw jaws arch arches bite occlusion left right
-    tooth teeth crown crowns gingiva gum antagonist fdi cbct ct dvt dicom dcm nifti nii stl ply obj vtp ios intraoral d
-    scan scans mesh meshes model models image images slice slices volume volumes photo photos label labels mask masks
-    seg segmented unsegmented raw data dataset archive export exports backup files input output copy
-    pre post before after initial final baseline followup op treatment retention refinement setup setups stage stages
-    train training test testing val validation patients cases loose misc other new old done
-    january february march july august september october november december
-"""
-_CLINIC_WORDS = """
-    clinic clinics clinica clinique klinik praxis practice hospital office site centre center branch
-    dental dentist doctor dr lab batch scanner
-"""
-_JAW_WORDS = {"upper", "lower", "maxilla", "maxillary", "mandible", "mandibular", "u", "l"}
-_PLAIN, _CLINIC = frozenset(_PLAIN_WORDS.split()), frozenset(_CLINIC_WORDS.split())
+from raydent.archive.layout_names import (
+    PATIENT_NUMBER,
+    Name,
+    alike,
+    identifying_words,
+    is_clinic,
+    read_name,
+    read_names,
+    words,
+)
 
-_ALONE = r"(?<![^\W_]){}(?![^\W_])"  # with no letter or digit on either side
-_DATES_AND_STAGES = re.compile(
-    _ALONE.format(
-        r"(?:(?:19|20)\d\d[-_.]\d\d?(?:[-_.]\d\d?)?|\d\d?[-_.]\d\d?[-_.](?:19|20)?\d\d|\d+(?:\.\d+){4,}|3d"
-        r"|(?:t|v|q|stage|step|visit|setup|week|phase|aligner|tooth|crown|series|study|pa|st|se|im)[ _-]?\d+)"
-    ),
-    re.IGNORECASE,
-)
-_PATIENT_NUMBER = re.compile(
-    _ALONE.format(r"(?:p|pt|pat|patient|case|sub|subject)(?:[ _-]?\d+)"), re.IGNORECASE
-)
 _SUFFIX = re.compile(r"\.[a-z][a-z0-9]{1,4}(\.gz)?$", re.IGNORECASE)
 _ZIP_SUFFIX = re.compile(r"\.zip(?=/|$)", re.IGNORECASE)
 _PHOTOGRAPH = re.compile(r"\.(jpe?g|png)$", re.IGNORECASE)
-_WORD = re.compile(r"\d+|[A-Z]?[a-z]+|[^\W\d_]+")
-_FDI = re.compile(r"[1-8][1-8]")
+_MESH = re.compile(r"\.(stl|ply|obj|off|vtp|vtk)$", re.IGNORECASE)
+_YEAR_FOLDER = re.compile(r"(19|20)\d\d([-_.]?\d\d){0,2}")
+_PATIENT_NUMBER = re.compile(PATIENT_NUMBER, re.IGNORECASE)
+# What a suggested pattern may take of a name: its words up to the next number, or its first word.
+_PARTS_OF_A_NAME = (r"[\d_. -]*([^\W\d]*[^\W\d_](?:,? [^\W\d_]+)*)(?![^\W_])", "([^/_. ]+)")
+
+
+class _Folders(NamedTuple):
+    names: tuple[Name, ...]
+    """Those that might be a patient, outermost first."""
+    groups: tuple[str, ...]
+    """The clinics and numbered folders, such as `export2`, that the patient is filed under."""
+    serials: tuple[str, ...]
+    """Those below the last name that might each hold another patient, such as `scan2` or `PA000002`."""
 
 
 class _Path(NamedTuple):
-    names: tuple[str, ...]
-    """Its folders that might be a patient, outermost first, without their dates and plain words."""
-    clinics: tuple[str, ...]
+    folders: _Folders
     stem: str
     """Of the file. Empty for a folder of slices."""
+    is_mesh: bool
+
+    @property
+    def top_folder(self) -> tuple[str, ...]:
+        """The outermost folder that might be a patient, after the groups that it is in."""
+        return (*self.folders.groups, *(name.text for name in self.folders.names[:1]))
 
 
 def patients_by_layout(paths: Iterable[str]) -> dict[str, str]:
@@ -59,25 +57,27 @@ def patients_by_layout(paths: Iterable[str]) -> dict[str, str]:
     parsed = _parsed(list(paths))
     under: dict[tuple[str, ...], list[_Path]] = defaultdict(list)
     for each in parsed.values():
-        under[each.clinics + each.names[:1]].append(each)
-    holds_one = {folder: _holds_one_patient(members) for folder, members in under.items()}
+        under[each.top_folder].append(each)
+    holds_one = cache(lambda folder: _holds_one_patient(under[folder]))
 
     found: dict[str, str] = {}
-    parents: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    contexts: dict[str, tuple[object, ...]] = {}
+    doubtful: set[str] = set()
     for path, each in parsed.items():
-        numbered = [name for name in each.names if _PATIENT_NUMBER.match(name)]
-        if numbered:
-            case, above = numbered[0], each.names[: each.names.index(numbered[0])]
-        elif holds_one[each.clinics + each.names[:1]]:
-            case, above = each.names[0], ()
-        elif _PATIENT_NUMBER.fullmatch(in_file := _without_plain_words(each.stem)):
-            case, above = in_file, each.names
-        else:
+        names = each.folders.names
+        in_file = read_name(each.stem) if _PATIENT_NUMBER.search(each.stem) else Name("")
+        is_by_folder = not any(name.is_patient_number for name in names) and holds_one(each.top_folder)
+        level = 0 if is_by_folder else _level_of_patient_number((*names, in_file))
+        if level is None:
             continue
-        found[path] = case
-        parents[case].add(each.clinics + above)
-    # Two clinics may each have a patient 7, or one patient may have been to both.
-    return {path: case for path, case in found.items() if len(parents[case]) == 1}
+        name = (*names, in_file)[level]
+        found[path] = name.text
+        # Two clinics may each have a patient 7, and Smith_L may not be Smith_D. Or each pair may be one patient.
+        context = (each.folders.groups, names[:level], name.marks)
+        if contexts.setdefault(name.text, context) != context:
+            doubtful.add(name.text)
+    doubtful |= alike(contexts)
+    return {path: case for path, case in found.items() if case not in doubtful}
 
 
 def suggest_pattern(paths: Sequence[str]) -> str | None:
@@ -87,105 +87,108 @@ def suggest_pattern(paths: Sequence[str]) -> str | None:
     '^(?:[^/]*/){1}([^/]+)'
     """
     depth = max(path.count("/") for path in paths)
+    levels = ["^", *(f"^(?:[^/]*/){{{level}}}" for level in range(1, depth + 1))]
     patterns = [
         "^([^/]+)/",
-        *(f"^(?:[^/]*/){{{level}}}([^/]+)" for level in range(1, depth + 1)),
+        *(f"{level}([^/]+)" for level in levels[1:]),
         "([^/]+)/[^/]+$",
         "([^/_. ]+)[^/]*$",
+        *(level + part for part in _PARTS_OF_A_NAME for level in levels),
+        r"(?i)(?<![\w-])((?:p|pt|pat|patient|case|sub|subject)[ _-]?\d+)[_/. ]",
+        r"\b(PA\d+)/",
     ]
 
-    def merit(pattern: str) -> tuple[int, int]:
+    def merit(pattern: str) -> tuple[int, int, int, int]:
+        """Count likely captures less unlikely ones, then patients, bare names and spellings."""
         captured = [found[1] for path in paths if (found := re.search(pattern, path))]
-        likely = [text for text in captured if _might_be_patient(text)]
-        return len(likely), len(set(likely))
+        names = read_names(set(captured))
+        patients = {text: case for text, name in names.items() if (case := _likely_patient(text, name))}
+        likely = [text for text in captured if text in patients]
+        bare = sum(_is_bare(text, names[text]) for text in likely)
+        return 2 * len(likely) - len(captured), len(set(patients.values())), bare, len(patients)
 
-    best = max(patterns, key=merit)
-    return best if merit(best)[0] else None
+    merits = {pattern: merit(pattern) for pattern in patterns}
+    best = max(merits, key=merits.__getitem__)
+    return best if merits[best][0] > 0 else None
 
 
-def _might_be_patient(text: str) -> bool:
-    name = _without_plain_words(text)
-    return bool(name) and not (_SUFFIX.search(text) or _is_clinic(text) or _is_date(name))
+def _likely_patient(text: str, name: Name) -> str:
+    """Return the patient that a pattern's capture stands for, or nothing if it is unlikely to be one."""
+    if _SUFFIX.search(text) or is_clinic(text) or name.is_range:
+        return ""
+    return text if re.fullmatch(r"(PA|ST)\d+", text) else name.text
+
+
+def _is_bare(text: str, name: Name) -> bool:
+    """Say whether a capture is free of what changes between visits: plain words and dates of this century."""
+    lasting_marks = [mark for mark in name.marks if not re.search(r"20\d\d(?![-_.]\d\d?$)", mark)]
+    return set(words(text)) <= set(words(" ".join([name.text, *lasting_marks])))
 
 
 def _parsed(paths: list[str]) -> dict[str, _Path]:
-    numbers = {part for path in paths for part in path.split("/") if part.isdecimal()}
-    # Among folders numbered 0001 to 5000, 2019 is a patient.
-    id_lengths = {len(number) for number in numbers if not _is_date(number)}
+    split = {path: _folder_and_stem(path) for path in paths}
+    folders = {folder for folder, _ in split.values()}
+    parts_at: dict[int, set[str]] = defaultdict(set)
+    for folder in folders:
+        for depth, part in enumerate(folder.split("/")):
+            parts_at[depth].add(part)
+    names = {depth: read_names(parts) for depth, parts in parts_at.items()}
+    clinics = {part for parts in parts_at.values() for part in parts if is_clinic(part)}
+    read = {folder: _read_folders(folder.split("/"), names, clinics) for folder in folders}
+    return {
+        path: _Path(read[folder], stem, bool(_MESH.search(path))) for path, (folder, stem) in split.items()
+    }
 
-    @cache
-    def in_folder(folder: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        names, clinics, after_year = [], [], False
-        for part in folder.split("/"):
-            name = _without_plain_words(part)
-            is_date = _is_date(name) and len(name) not in id_lengths
-            is_month_or_day = after_year and part.isdecimal() and len(part) <= 2
-            after_year = is_date or is_month_or_day
-            if _is_clinic(part):
-                clinics.append(part)
-            elif name and not after_year and name not in names:
-                names.append(name)
-        return tuple(names), tuple(clinics)
 
-    parsed = {}
-    for path in paths:
-        unzipped = _ZIP_SUFFIX.sub("", path)
-        folder, _, last = unzipped.rpartition("/")
-        if _PHOTOGRAPH.search(last):  # a camera's numbering says nothing of whose it is
-            parsed[path] = _Path(*in_folder(folder), "")
-        elif _SUFFIX.search(last):
-            parsed[path] = _Path(*in_folder(folder), _SUFFIX.sub("", last))
-        else:
-            parsed[path] = _Path(*in_folder(unzipped), "")
-    return parsed
+def _folder_and_stem(path: str) -> tuple[str, str]:
+    unzipped = _ZIP_SUFFIX.sub("", path)
+    folder, _, last = unzipped.rpartition("/")
+    if _PHOTOGRAPH.search(last):  # a camera's numbering says nothing of whose it is
+        return folder, ""
+    return (folder, _SUFFIX.sub("", last)) if _SUFFIX.search(last) else (unzipped, "")
+
+
+def _read_folders(parts: list[str], by_depth: dict[int, dict[str, Name]], clinics: set[str]) -> _Folders:
+    names: list[Name] = []
+    groups: list[str] = []
+    serials: list[str] = []
+    in_date = False
+    for depth, part in enumerate(parts):
+        name = by_depth[depth][part]
+        is_month_or_day = len(part) <= 2 if part.isdecimal() else part.isalpha() and not name.text
+        in_date = (in_date and is_month_or_day) or bool(not name.text and _YEAR_FOLDER.fullmatch(part))
+        if in_date:
+            continue
+        if part in clinics:
+            groups.append(part)
+        elif not name.text:
+            serials += name.marks
+        elif all(name.text != earlier.text for earlier in names):
+            names.append(name)
+            groups, serials = groups + serials, []
+    return _Folders(tuple(names), tuple(groups), tuple(serials))
+
+
+def _level_of_patient_number(names: tuple[Name, ...]) -> int | None:
+    """Return which of a path's names is its one patient's number, if there is one."""
+    levels = [
+        level
+        for level, name in enumerate(names)
+        # Below another name, a case may be one of that patient's treatments.
+        if name.is_patient_number and not (level and name.text.lower().startswith("case"))
+    ]
+    numbers = {words(names[level].text)[-1].lstrip("0") for level in levels}
+    return levels[0] if len(numbers) == 1 else None
 
 
 def _holds_one_patient(members: list[_Path]) -> bool:
     """Say whether nothing under a folder, neither a subfolder nor a file's name, could be another patient."""
-    if any(len(member.names) != 1 for member in members):
+    if any(len(member.folders.names) != 1 for member in members):
         return False
-    name = members[0].names[0]
-    own_words = set(_words(name))
-    in_stems = {_identifying_words(member.stem) - own_words for member in members} - {frozenset()}
+    name = members[0].folders.names[0]
+    if name.is_range or len({member.folders.serials for member in members} - {()}) > 1:
+        return False
+    own_words = set(words(" ".join([name.text, *name.marks])))
+    in_stems = {identifying_words(member.stem, is_mesh=member.is_mesh) - own_words for member in members}
     # One unexplained word is harmless under a name with a number, which is likely an ID.
-    return len(in_stems) <= any(word.isdecimal() for word in own_words)
-
-
-@cache
-def _identifying_words(stem: str) -> frozenset[str]:
-    """Return the words of a file's name that might name a patient. A tooth's number does not."""
-    words = {word for word in _words(_DATES_AND_STAGES.sub(" ", stem)) if not _is_date(word)}
-    if not words & _JAW_WORDS:
-        words = {word for word in words if not _FDI.fullmatch(word)}
-    return frozenset(words - _PLAIN)
-
-
-def _without_plain_words(part: str) -> str:
-    """Strip dates, stages and plain words from a name, so that `Ng_upper` and `2019-03-01 Ng` are one patient."""
-    if _PATIENT_NUMBER.fullmatch(part):
-        return part
-
-    def unless_plain(piece: re.Match[str]) -> str:
-        return "" if set(_words(piece[0])) <= _PLAIN else piece[0]
-
-    kept = re.sub(r"[^\W_]+", unless_plain, _DATES_AND_STAGES.sub("", part))
-    return re.sub(r"([-_. ])[-_. ]+", r"\1", kept).strip("-_. ()")
-
-
-def _is_clinic(part: str) -> bool:
-    return not _CLINIC.isdisjoint(_words(part)) and not _PATIENT_NUMBER.search(part)
-
-
-def _is_date(text: str) -> bool:
-    """Say whether digits read as a year, a year and month, or a whole date."""
-    if not re.fullmatch(r"(19|20)\d\d(\d\d){0,2}", text):
-        return False
-    try:
-        date(int(text[:4]), int(text[4:6] or 1), int(text[6:] or 1))
-    except ValueError:
-        return False
-    return True
-
-
-def _words(text: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(text)]
+    return len(in_stems - {frozenset()}) <= any(word.isdecimal() for word in words(name.text))
