@@ -133,9 +133,9 @@ def test_a_cylinder_mask_gives_the_targets_that_its_axis_does(tmp_path):
         inside |= (np.abs(along - 11) < 5) & ((offsets**2).sum(3) - along**2 < 4)
     mask = sitk.GetImageFromArray(inside)
     mask.CopyInformation(image)
-    (tmp_path / "masked/p").mkdir(parents=True)
-    sitk.WriteImage(image, tmp_path / "masked/p/ct.nii")
-    sitk.WriteImage(mask, tmp_path / "masked/p/ct_mask.nii.gz")
+    (tmp_path / "masked/p1").mkdir(parents=True)
+    sitk.WriteImage(image, tmp_path / "masked/p1/ct.nii")
+    sitk.WriteImage(mask, tmp_path / "masked/p1/ct_mask.nii.gz")
 
     targets = []
     for archive, labels in (("dicom", tmp_path / "dicom"), ("masked", "masks")):
