@@ -21,16 +21,20 @@ _MAY_BE_PART_OF_A_SCAN = {"gz"}  # such as the data of a detached header
 _ZIP_IN_PATH = re.compile(r"\.zip(?=/|$)", re.IGNORECASE)
 
 
+def _is_another_programs(folder: str) -> bool:
+    return not _FOLDERS_OF_OTHER_PROGRAMS.isdisjoint(folder.split("/"))
+
+
 def group_folder(folder: str, files: Sequence[File]) -> list[Source]:
     """Have each modality group one folder's files. Files that end in no source are not scans."""
-    if _FOLDERS_OF_OTHER_PROGRAMS & set(folder.split("/")):
+    if _is_another_programs(folder):
         return []
     visible = [(file, suffix_of(file)) for file in sorted(files) if not file.name.startswith(".")]
-    each = list(dict.fromkeys(modalities().values()))
-    claimed = {suffix for modality in each for suffix in modality.suffixes}
+    all_modalities = list(dict.fromkeys(modalities().values()))
+    claimed = {suffix for modality in all_modalities for suffix in modality.suffixes}
     unread = unread_formats.SUFFIXES - claimed
     sources = []
-    for modality in each:
+    for modality in all_modalities:
         not_offered = (claimed - modality.suffixes) | (unread - _MAY_BE_PART_OF_A_SCAN)
         if offered := [file for file, suffix in visible if suffix not in not_offered]:
             sources += modality.group(folder, offered)
@@ -65,7 +69,7 @@ class Folders:
     def add(self, folders: Mapping[str, Sequence[File]]) -> list[Source]:
         """Group the files of some listed folders, and return their sources. ZIPs wait for `open_zips`."""
         for folder, files in folders.items():
-            zips = [] if _FOLDERS_OF_OTHER_PROGRAMS & set(folder.split("/")) else list(filter(is_zip, files))
+            zips = [] if _is_another_programs(folder) else list(filter(is_zip, files))
             self.zips |= {clean_path(file.path): file for file in zips}
             self._files[folder] = sorted(set(files) - set(zips)) if zips else list(files)
             self.sources[folder] = group_folder(folder, self._files[folder])
