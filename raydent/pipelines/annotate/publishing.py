@@ -93,17 +93,23 @@ def refuse_early(plan: Plan, entries: Mapping[str, Entry]) -> None:
 
 def _write_import_notes(results: Results, notes: LeftOut, *, forgotten: list[str]) -> None:
     """List every conflict and unused row of the last import, since the summary names only the first few."""
-    unnamed = set(forgotten)
+    forgotten_sources = set(forgotten)
     rows = [
         {"note": cause, "about": about}
         for cause, abouts in notes.items()
         for about in abouts
-        if unnamed.isdisjoint(about[: end.start()] for end in re.finditer(r", |#|$", about))
+        if not _is_about(about, forgotten_sources)
     ]
     if rows:
         tables.write_csv(results.path(IMPORT_NOTES), pa.Table.from_pylist(rows))
     else:
         storage.remove(results.path(IMPORT_NOTES))
+
+
+def _is_about(note: str, sources: set[str]) -> bool:
+    """Say whether a note starts with one of these sources, as in `a.stl, tooth 11` or `cbct#series`."""
+    # A source's own name may hold a comma or a #, so each is tried as its end.
+    return any(note[: end.start()] in sources for end in re.finditer(r", |#|$", note))
 
 
 def _refusal(plan: Plan, log: DecisionLog, scans: pa.Table, kept: pa.Table) -> UsageError | None:
